@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCE := console drivers themes
+
+.PHONY: demo test lint bench screenshot clean
+
+demo: .venv/.runtime
+	@$(BIN)/jobdeck demo
+
+test: lint
+	$(BIN)/python -m tests.servers.provide
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: .venv/.dev .build/namespace
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p jobdeck
+	PYTHONPATH=.build/namespace $(BIN)/lint-imports --cache-dir .build/import-linter
+
+bench: .venv/.dev
+	$(BIN)/python -m tests.servers.provide
+	$(BIN)/python -m tests.bench $(ARGS)
+
+screenshot: .venv/.dev
+	$(BIN)/python -m tests.screenshot docs/console.png
+
+clean:
+	rm -rf .venv .build build *.egg-info
+
+# Debian's python3 lacks ensurepip until python3-venv is installed.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jobdeck needs Python 3.11+: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/.runtime: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/.runtime
+
+# mypy and import-linter cannot follow the package mapping in pyproject.toml, but they follow links.
+.build/namespace:
+	mkdir -p $@/jobdeck
+	for folder in $(SOURCE); do ln -s ../../../$$folder $@/jobdeck/$$folder; done

@@ -1,0 +1,3 @@
+from jobdeck.console.cli.main import main
+
+main()

@@ -1,0 +1,125 @@
+"""One use of a verb: its arguments, its way to the hub, and its output."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+import time
+
+from jobdeck.console.client import Client, HubGone
+from jobdeck.console.endpoint import Endpoint
+from jobdeck.console.errors import UNREACHABLE, JobdeckError
+from jobdeck.console.text import printable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+_RECONNECT_SECONDS = 30.0
+SELECTOR_HELP = "12, 10-20, last, all, or state= name= node= pool= batch= cause= label.K= (globs, commas, !=)"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise JobdeckError(f"{message} (see `{self.prog} --help`)")
+
+    def examples(self, *lines: str) -> None:
+        self.epilog = "examples:\n" + "\n".join(f"  jobdeck {line}" for line in lines)
+
+
+def make_parser(verb: str, summary: str) -> Parser:
+    parser = Parser(
+        f"jobdeck {verb}",
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        allow_abbrev=False,
+        # With a width given, argparse does not import shutil to find one.
+        formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(
+            prog, width=100, max_help_position=30
+        ),
+    )
+    shared = parser.add_argument_group("options of every verb")
+    shared.add_argument("--json", action="store_true", help="print JSON")
+    shared.add_argument("--config", metavar="FILE", help="the config, if not the usual one")
+    shared.add_argument("--hub", metavar="ssh://HOST", help="use the hub on another machine")
+    shared.add_argument("--read-only", action="store_true", help="connect as a watcher")
+    return parser
+
+
+def checked(parse: Callable[[str], object]) -> Callable[[str], object]:
+    """Lets argparse show a parser's own message."""
+
+    def run(text: str) -> object:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return run
+
+
+def iso_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03}Z"
+
+
+def with_iso_times(record: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: iso_time(value) if value is not None and (key == "at" or key.endswith("_at")) else value
+        for key, value in record.items()
+    }
+
+
+def warn(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+class Call:
+    def __init__(self, parser: Parser, words: list[str]) -> None:
+        # What follows -- or the first word of a command is the job's, whatever it looks like.
+        takes_command = parser.get_default("command") is not None
+        self.args = parser.parse_args(words) if takes_command else parser.parse_intermixed_args(words)
+        self.endpoint = Endpoint(self.args.config, self.args.hub, self.args.read_only)
+        self._client: Client | None = None
+
+    @property
+    def client(self) -> Client:
+        if self._client is None:
+            self._client = Client.open(self.endpoint)
+            if self._client.greeting["config_error"]:
+                warn(f"jobdeck: {self._client.greeting['config_error']}")
+        return self._client
+
+    def ask(self, op: str, **arguments: object) -> Any:
+        return self.client.call(op, None, **arguments)
+
+    def persistently(self, request: Callable[[], Any]) -> Any:
+        """For long reads: outlasts a hub that is replaced or restarted, but starts none."""
+        while True:
+            try:
+                return request()
+            except HubGone:
+                self._rejoin()
+
+    def _rejoin(self) -> None:
+        if self._client is None:
+            raise HubGone
+        self._client.close()
+        warn("jobdeck: lost the hub; waiting for it to come back")
+        deadline = time.monotonic() + _RECONNECT_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                self._client = Client.join(self.endpoint, first_time=False)
+                return
+            except JobdeckError:
+                time.sleep(2 if self.endpoint.remote else 0.1)
+        raise JobdeckError(
+            "the hub has not come back; jobs run on, and `jobdeck hub start` finds them", UNREACHABLE
+        )
+
+    def print_json(self, value: object) -> None:
+        print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+    def confirm(self, question: str) -> bool:
+        print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -1,0 +1,111 @@
+"""hub start, stop, status and connect."""
+
+from __future__ import annotations
+
+import os
+
+from jobdeck.console.cli.call import Call, Parser
+from jobdeck.console.client import Client
+from jobdeck.console.errors import NOT_ALL_SUCCEEDED, NOT_PERMITTED, UNREACHABLE, JobdeckError
+from jobdeck.console.text import plural
+from jobdeck.drivers.agent.frames import READ_SIZE, FrameReader, Message, pack
+
+
+def hub_options(parser: Parser) -> None:
+    parser.add_argument(
+        "action",
+        choices=("start", "stop", "status", "connect"),
+        help="connect joins stdin and stdout to the hub; it is what --hub runs at the other end",
+    )
+    parser.add_argument(
+        "--foreground", action="store_true", help="start: stay attached, for a service manager"
+    )
+    parser.add_argument("--kill-jobs", action="store_true", help="stop: also end all jobs, and the agents")
+    parser.add_argument("--as", dest="actor", metavar="NAME", help="connect: the name for the event log")
+    parser.examples("hub status --json", "hub stop --kill-jobs")
+
+
+def hub(call: Call) -> int:
+    return {"start": _start, "stop": _stop, "status": _status, "connect": _connect}[call.args.action](call)
+
+
+def _running(call: Call) -> Client | None:
+    connection = call.endpoint.connect()
+    return Client(call.endpoint, connection) if connection else None
+
+
+def _print_status(call: Call, greeting: Message | None) -> None:
+    if call.args.json:
+        about = {
+            key: greeting[key] if greeting else None for key in ("pid", "version", "config", "config_error")
+        }
+        call.print_json({"running": greeting is not None, **about})
+    elif greeting:
+        print(f"running: pid {greeting['pid']}, version {greeting['version']}, config {greeting['config']}")
+    else:
+        print("not running")
+
+
+def _status(call: Call) -> int:
+    client = _running(call)
+    _print_status(call, client.greeting if client else None)
+    return 0 if client else UNREACHABLE
+
+
+def _start(call: Call) -> int:
+    if not call.endpoint.is_owner:
+        raise JobdeckError("only its owner starts a hub, on its own machine", NOT_PERMITTED)
+    if call.args.foreground:
+        if running := _running(call):
+            raise JobdeckError(f"a hub is running already, as pid {running.greeting['pid']}")
+        command = call.endpoint.hub_command()
+        os.execv(command[0], command)
+    _print_status(call, call.client.greeting)
+    return 0
+
+
+def _stop(call: Call) -> int:
+    kill_jobs = call.args.kill_jobs
+    # Jobs outlive a stopped hub, so ending them needs one.
+    has_state = os.path.exists(f"{call.endpoint.folder}/jobs.db")
+    client = call.client if kill_jobs and has_state else _running(call)
+    result = client.stop_hub(kill_jobs=kill_jobs) if client else {"killed": 0, "left_running": 0}
+    if call.args.json:
+        call.print_json({"running": False, **result})
+    elif client:
+        killed = f"; killed {plural(result['killed'], 'job')}" * bool(result["killed"])
+        print(
+            f"stopped{killed}"
+            + f"; left {plural(result['left_running'], 'job')} running" * bool(result["left_running"])
+        )
+    else:
+        print("not running")
+    return NOT_ALL_SUCCEEDED if kill_jobs and result["left_running"] else 0
+
+
+def _connect(call: Call) -> int:
+    """The role and the name are set here, so a forced SSH command decides them and not the far client."""
+    import select
+
+    connection = call.endpoint.connect()
+    if connection is None:
+        raise call.endpoint.no_hub()
+    frames = FrameReader()
+    greeted = False
+    while True:
+        readable, _, _ = select.select([0, connection.fileno()], [], [])
+        data = os.read(readable[0], READ_SIZE)
+        if not data:
+            return 0
+        if readable[0] != 0:
+            while data:
+                data = data[os.write(1, data) :]
+            continue
+        for message in frames.feed(data):
+            if not greeted:
+                greeted = True
+                message.update(actor=call.args.actor or message.get("actor"), ssh_auth_sock=None)
+                message["role"] = "watcher" if call.args.read_only else message.get("role")
+            elif message.get("op") == "submit":
+                message["context"] = None
+            connection.sendall(pack(message))

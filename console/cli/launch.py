@@ -1,0 +1,136 @@
+"""run. Options travel as text and the hub checks them, so that they mean the same as in a batch file."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from jobdeck.console.cli.call import Call, Parser, warn
+from jobdeck.console.errors import JobdeckError
+from jobdeck.drivers.agent.frames import Message
+
+_OWN_ERROR = 125
+_MISSING_PROGRAM = 127
+_CANNOT_RUN = 126
+
+# Each is a key of a JobSpec: its placeholder in the help (None for a switch), and its help.
+_OPTIONS = {
+    "name": ("NAME", "what to call it (the program's name)"),
+    "pool": ("POOL", "where to run it (the first pool)"),
+    "node": ("NODE", "only on this node; may be a glob"),
+    "cpus": ("N", "cpus to reserve (1)"),
+    "memory": ("SIZE", "memory to reserve, and the limit for all its processes"),
+    "env": ("K=V", "set a variable; may be repeated"),
+    "cwd": ("DIR", "the folder to run in"),
+    "stdin": ("FILE", "a file on the node to read (/dev/null)"),
+    "stdout": ("FILE", "a file on the node to write"),
+    "stderr": ("FILE", "likewise"),
+    "append": (None, "add to those files instead of emptying them"),
+    "merge_stderr": (None, "send stderr where stdout goes"),
+    "retries": ("N", "more tries after a failure (0)"),
+    "backoff": ("D", "pause before the first retry, doubled each time (1s)"),
+    "timeout": ("D", "time limit, not counting time queued or frozen"),
+    "on_timeout": ("kill|hold", "what the time limit does (kill)"),
+    "on_node_loss": ("wait|retry", "what to do when its node stays away (wait)"),
+    "linger": ("D|forever", "how long descendants may outlive the main process (10s)"),
+    "after": ("SEL", "start once these jobs have succeeded; may be repeated"),
+    "priority": ("N", "higher goes first (0)"),
+    "label": ("K=V", "a label to select by; may be repeated"),
+    "hold": (None, "submit it held"),
+    "array": ("A-B", "a sweep, one job for each number"),
+}
+_REPEATED = ("env", "label", "after")
+
+
+def run_options(parser: Parser) -> None:
+    parser.usage = "jobdeck run [options] -- ARGV..."
+    parser.add_argument("command", nargs=argparse.REMAINDER, default=[], help=argparse.SUPPRESS)
+    parser.add_argument("--shell", action="store_true", help="give the command to /bin/sh as text")
+    parser.add_argument("--batch", metavar="NAME", help="make this a new run of that batch")
+    parser.add_argument("--wait", action="store_true", help="wait for the end")
+    parser.add_argument(
+        "-f", "--follow", action="store_true", help="stream the output, and exit with the job's code"
+    )
+    for key, (placeholder, text) in _OPTIONS.items():
+        flag = "--" + key.replace("_", "-")
+        if placeholder is None:
+            parser.add_argument(flag, action="store_const", const="true", help=text)
+        else:
+            parser.add_argument(
+                flag, action="append" if key in _REPEATED else "store", metavar=placeholder, help=text
+            )
+    parser.examples(
+        "run --cpus 4 --follow -- make -j4",
+        "run --shell -- 'tar c data | xz > data.tar.xz'",
+        "run --array 1-100 --pool lab --wait -- ./simulate --seed {index}",
+    )
+
+
+def _job(args: argparse.Namespace) -> Message:
+    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not command:
+        raise JobdeckError("say what to run, as in `jobdeck run -- sleep 10`")
+    job = {key: value for key in _OPTIONS if (value := getattr(args, key)) is not None}
+    for key in {"env", "label"} & job.keys():
+        for pair in job[key]:
+            if "=" not in pair:
+                raise JobdeckError(f"--{key} takes KEY=VALUE, not {pair!r}")
+        job[key] = dict(pair.split("=", 1) for pair in job[key])
+    return {**job, "command": " ".join(command) if args.shell else command}
+
+
+def run(call: Call) -> int:
+    try:
+        return _run(call)
+    except JobdeckError as error:
+        keys = [part for part in error.path if isinstance(part, str) and part != "jobs"]
+        option = f"--{keys[0].replace('_', '-')}: " if keys and keys[0] != "command" else ""
+        raise JobdeckError(f"{option}{error}", _OWN_ERROR if call.args.follow else error.code) from None
+
+
+def _run(call: Call) -> int:
+    args = call.args
+    job = _job(args)
+    if args.follow and "array" in job:
+        raise JobdeckError("--follow streams one job; use --wait for a sweep")
+    accepted = call.ask("submit", jobs=[job], batch=args.batch, context=call.endpoint.submit_context())
+    if args.follow:
+        return _follow(call, accepted["first"])
+    ids = str(accepted["first"]) if accepted["count"] == 1 else f"{accepted['first']}-{accepted['last']}"
+    if not args.json:
+        print(ids, flush=True)
+    code, status = 0, None
+    if args.wait:
+        from jobdeck.console.cli.waiting import wait_for
+
+        code, status = wait_for(call, [ids])
+    if args.json:
+        counts = {"counts": status["counts"]} if status else {}
+        call.print_json({"id": accepted["first"], "ids": ids, **accepted, **counts})
+    return code
+
+
+def _follow(call: Call, job_id: int) -> int:
+    import signal
+
+    from jobdeck.console.cli.logs import Reader, follow
+
+    if sys.stderr.isatty():
+        warn(f"job {job_id}")
+    readers = [Reader(call, job_id, "stdout", 1), Reader(call, job_id, "stderr", 1, to_stderr=True)]
+    try:
+        follow(call, readers, later_attempts=True)
+    except KeyboardInterrupt:
+        warn(f"job {job_id} runs on; `jobdeck logs {job_id} -f` follows it, `jobdeck kill {job_id}` ends it")
+        raise
+    job = call.persistently(lambda: call.ask("show", job=job_id))
+    if job["reason"] and job["reason"] != f"exit code {job['exit_code']}":
+        warn(f"job {job_id} {job['state']}: {job['reason']}")
+    if job["signal"]:
+        name, _, above = job["signal"].partition("+")
+        return 128 + int(signal.Signals[name]) + int(above or 0)
+    if job["exit_code"] or job["state"] == "succeeded":
+        return int(job["exit_code"])
+    if job["cause"] == "launch" and "not found" in job["reason"].partition(":")[0]:
+        return _MISSING_PROGRAM
+    return _CANNOT_RUN if job["cause"] == "launch" and job["reason"].startswith("cannot run") else _OWN_ERROR

@@ -1,0 +1,218 @@
+"""ls, show, tree and events."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+
+from jobdeck.console.cli.call import SELECTOR_HELP, Call, Parser, checked, warn, with_iso_times
+from jobdeck.console.cli.table import Table
+from jobdeck.console.errors import JobdeckError
+from jobdeck.console.text import printable
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.units import format_duration, format_size, parse_count, parse_duration
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+_PAGE = 2000
+_TREE_KEYS = ("pid", "ppid", "name", "command", "state", "cpu_percent", "memory", "read_bytes", "write_bytes")
+
+
+def _duration(seconds: float | None) -> str | None:
+    return None if seconds is None else format_duration(seconds)
+
+
+def _size(size: int | None) -> str | None:
+    return None if size is None else format_size(size)
+
+
+def _clock(seconds: float | None) -> str | None:
+    return None if seconds is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def _usage(job: Message, now: float) -> list[object]:
+    known = job["started_at"] and job["state"] != "unknown" and job["cause"] != "lost"
+    elapsed = max(0.0, (job["ended_at"] or now) - job["started_at"]) if known else None
+    return [_duration(elapsed), _duration(job["cpu_seconds"]), _size(job["peak_memory"])]
+
+
+def _why(job: Message) -> str:
+    pending = job.get("pending_action") and f"{job['pending_action']} pending"
+    return "; ".join(part for part in (pending, job["reason"]) if part)
+
+
+def ls_options(parser: Parser) -> None:
+    parser.add_argument("selector", nargs="*", metavar="SEL", help=SELECTOR_HELP)
+    parser.add_argument("--limit", type=checked(parse_count), metavar="N", help="only the newest N matches")
+    parser.examples("ls --limit 20", "ls state=failed 'node=gpu*' --json")
+
+
+def pages(call: Call, selector: list[str], limit: int | None = None) -> Iterator[list[Message]]:
+    after = 0 if limit is None else call.ask("id_before_newest", selector=selector, count=limit)
+    while limit != 0:
+        size = _PAGE if limit is None else min(limit, _PAGE)
+        page = call.ask("jobs", selector=selector, after=after, limit=size)
+        if page:
+            yield page
+        if len(page) < size:
+            return
+        after = page[-1]["id"]
+        limit = limit and limit - size
+
+
+def ls(call: Call) -> None:
+    found = pages(call, call.args.selector, call.args.limit)
+    if call.args.json:
+        opening = "["
+        for page in found:
+            sys.stdout.write(opening + ",\n ".join(json.dumps(with_iso_times(job)) for job in page))
+            opening = ",\n "
+        print("[]" if opening == "[" else "]")
+        return
+    table = Table(">ID", "NAME", "STATE", "NODE", ">TRY", ">TIME", ">CPU", ">PEAK", "WHY")
+    now = call.client.greeting["now"]
+    page = []
+    for page in found:
+        table.print(
+            [
+                [
+                    *(job[key] for key in ("id", "name", "state", "node", "attempt")),
+                    *_usage(job, now),
+                    _why(job),
+                ]
+                for job in page
+            ]
+        )
+    if not page:
+        warn("no job matches" if call.args.selector else "no jobs yet; try `jobdeck run -- sleep 10`")
+
+
+def show_options(parser: Parser) -> None:
+    parser.add_argument("job", metavar="ID")
+    parser.examples("show 12", "show last --json")
+
+
+def show(call: Call) -> None:
+    job = call.ask("show", job=call.args.job)
+    if call.args.json:
+        call.print_json({**with_iso_times(job), "attempts": list(map(with_iso_times, job["attempts"]))})
+        return
+    from jobdeck.console.describe import spec_lines
+
+    lines = [
+        ("job", f"{job['id']} {job['name']}"),
+        ("state", job["state"]),
+        ("why", _why(job)),
+        ("cause", job["cause"]),
+        ("batch", job["batch"] and f"{job['batch']}@{job['batch_run']}"),
+        ("item", job["item"]),
+        *spec_lines(job["spec"]),
+        ("submitted", f"{_clock(job['submitted_at'])} by {job['submitted_by']}"),
+        ("folder", job["workdir"]),
+        ("stdout", job["stdout_path"]),
+        ("stderr", job["stderr_path"]),
+    ]
+    for label, value in lines:
+        if value:
+            print(f"{label:<13}{printable(value)}")
+    if job["attempts"]:
+        print()
+        now = call.client.greeting["now"]
+        Table(">TRY", "STATE", "NODE", "STARTED", ">TIME", ">CPU", ">PEAK", "WHY").print(
+            [
+                [
+                    each["attempt"],
+                    each["state"],
+                    each["node"],
+                    _clock(each["started_at"]),
+                    *_usage(each, now),
+                    _why(each),
+                ]
+                for each in job["attempts"]
+            ]
+        )
+
+
+def tree_options(parser: Parser) -> None:
+    parser.add_argument("job", metavar="ID")
+    parser.add_argument(
+        "--at",
+        metavar="TIME",
+        help="90s into the attempt, end-5s before its end, or an ISO 8601 date and time",
+    )
+    parser.add_argument("--attempt", type=checked(parse_count), metavar="N", help="an earlier attempt")
+    parser.examples("tree 12", "tree 12 --at end-2s")
+
+
+def _parse_moment(text: str | None) -> Message:
+    if text is None:
+        return {}
+    from datetime import datetime
+
+    try:
+        if text[:4].isdigit() and text[4:5] == "-":
+            return {"at_time": datetime.fromisoformat(text).timestamp()}
+        if text.startswith(("end-", "-")):
+            return {"at": -parse_duration(text.partition("-")[2]) - 1e-6}
+        return {"at": parse_duration(text)}
+    except ValueError as error:
+        raise JobdeckError(f"--at: {error}") from None
+
+
+def tree(call: Call) -> None:
+    answer = call.ask("tree", job=call.args.job, attempt=call.args.attempt, **_parse_moment(call.args.at))
+    processes = answer["processes"]
+    if not processes:
+        why = "it has not started" if answer["attempt"] is None else "no sample had been taken by then"
+        warn(f"job {answer['job']} shows no processes: {why}")
+    elif call.args.at or not answer["live"]:
+        warn(f"as sampled {format_duration(answer['at'])} into attempt {answer['attempt']}")
+    if call.args.json:
+        call.print_json([{key: process[key] for key in _TREE_KEYS} for process in processes])
+    elif processes:
+        from jobdeck.console.describe import tree_guides
+
+        guides = tree_guides([process["depth"] for process in processes])
+        Table(">PID", "STATE", ">CPU", ">MEMORY", ">READ", ">WRITTEN", "COMMAND").print(
+            [
+                [
+                    *(each["pid"], each["state"], f"{each['cpu_percent']:.0f}%"),
+                    *(_size(each[key]) for key in ("memory", "read_bytes", "write_bytes")),
+                    guide + each["command"],
+                ]
+                for guide, each in zip(guides, processes, strict=True)
+            ]
+        )
+
+
+def events_options(parser: Parser) -> None:
+    parser.add_argument("-f", "--follow", action="store_true", help="keep printing new events")
+    parser.add_argument(
+        "--since", type=checked(parse_count), default=0, metavar="N", help="only those after event N"
+    )
+    parser.examples("events --follow --since 1200 --json")
+
+
+def events(call: Call) -> None:
+    since, follow = call.args.since, call.args.follow
+    table = Table(">ID", "TIME", "EVENT", ">JOB", "NODE", "BY", "DETAIL")
+
+    def next_page() -> object:
+        return call.ask("events", since=since, wait=follow)
+
+    while page := call.persistently(next_page):
+        if call.args.json:
+            sys.stdout.writelines(json.dumps(with_iso_times(event)) + "\n" for event in page)
+        else:
+            keys = ("kind", "job", "node", "actor")
+            table.print(
+                [
+                    [each["id"], _clock(each["at"]), *map(each.get, keys), each["detail"] or ""]
+                    for each in page
+                ]
+            )
+        sys.stdout.flush()
+        since = page[-1]["id"]

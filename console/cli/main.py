@@ -1,0 +1,90 @@
+"""The `jobdeck` command. It imports only the named verb's module, and builds only its parser."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from jobdeck.console import VERSION
+from jobdeck.console.errors import JobdeckError, suggest
+from jobdeck.console.text import printable
+
+# verb: its module, and its line in the help. The module has `VERB_options(parser)` and `VERB(call)`.
+VERBS = {
+    "run": ("launch", "submit a job or a sweep"),
+    "ls": ("listing", "list jobs"),
+    "show": ("listing", "everything about one job"),
+    "tree": ("listing", "a job's processes, now or earlier"),
+    "logs": ("logs", "a job's output"),
+    "hold": ("control", "keep jobs from starting, and freeze those that run"),
+    "release": ("control", "undo a hold"),
+    "retry": ("control", "run ended jobs again"),
+    "kill": ("control", "end jobs and all their processes"),
+    "wait": ("waiting", "wait until jobs have ended"),
+    "nodes": ("fleet", "list nodes"),
+    "node": ("fleet", "trust a node's host key, or give a node up"),
+    "events": ("listing", "the event log"),
+    "hub": ("hub", "start or stop the hub, or ask how it is"),
+    "agent": ("agent", "join a Redis pool as a node"),
+    "console": ("screens", "the interactive console (the default)"),
+    "watch": ("screens", "the read-only wall monitor"),
+    "demo": ("screens", "the console on a throwaway hub with sample jobs"),
+}
+_GLOBALS_WITH_VALUE = ("--config", "--hub")
+
+
+def _overview() -> str:
+    verbs = "\n".join(f"  {verb:<9} {summary}" for verb, (_, summary) in VERBS.items())
+    return f"""\
+usage: jobdeck [--config FILE] [--hub ssh://HOST] [--read-only] [VERB ...]
+
+Launch, watch and control jobs on many machines.
+
+{verbs}
+
+`jobdeck VERB --help` has the options and examples. Every verb takes --json."""
+
+
+def _split_verb(words: list[str]) -> tuple[str | None, list[str]]:
+    index = 0
+    while index < len(words) and words[index].startswith("-"):
+        index += 2 if words[index] in _GLOBALS_WITH_VALUE else 1
+    return (words[index], words[:index] + words[index + 1 :]) if index < len(words) else (None, words)
+
+
+def dispatch(words: list[str]) -> int:
+    verb, rest = _split_verb(words)
+    if verb == "help" or (verb is None and {"-h", "--help"} & {*rest}):
+        return dispatch([rest[0], "--help"]) if verb and rest else _say(_overview())
+    if verb is None and "--version" in rest:
+        return _say(f"jobdeck {VERSION}")
+    verb = verb or "console"
+    if verb not in VERBS:
+        raise JobdeckError(f"there is no verb {verb!r}; {suggest(verb, list(VERBS))}")
+    from jobdeck.console.cli.call import Call, make_parser
+
+    module_name, summary = VERBS[verb]
+    module = __import__(f"jobdeck.console.cli.{module_name}", fromlist=[verb])
+    parser = make_parser(verb, summary)
+    getattr(module, f"{verb}_options")(parser)
+    return getattr(module, verb)(Call(parser, rest)) or 0
+
+
+def _say(text: str) -> int:
+    print(text)
+    return 0
+
+
+def main() -> None:
+    try:
+        code = dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except JobdeckError as error:
+        print(f"jobdeck: {printable(str(error))}", file=sys.stderr)
+        code = error.code
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:  # as in `jobdeck ls | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        code = 141
+    sys.exit(code)

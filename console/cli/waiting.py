@@ -1,0 +1,107 @@
+"""wait, and the waiting of `run --wait`."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import time
+
+from jobdeck.console.cli.call import SELECTOR_HELP, Call, Parser, checked, warn
+from jobdeck.console.describe import counts_line, short_ids
+from jobdeck.console.errors import NOT_ALL_SUCCEEDED, TIMED_OUT
+from jobdeck.console.states import ENDED, UNSUCCESSFUL
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.units import format_duration, parse_duration
+
+_BAR_WIDTH = 24
+
+
+class _TimeUp(Exception):
+    pass
+
+
+class Progress:
+    """A bar on a terminal. Anywhere, a word when nothing will move by itself."""
+
+    def __init__(self, selector: list[str], draws: bool) -> None:
+        self.selector = selector
+        self.status: Message | None = None
+        self._draws = draws and sys.stderr.isatty()
+        self._first: tuple[float, int] | None = None
+        self._said_stalled = False
+
+    def update(self, status: Message) -> None:
+        self.status = status
+        self.selector = [status["targets"]]  # a reconnect must wait for the same jobs
+        counts = status["counts"]
+        waiting = {state: jobs for state, jobs in counts.items() if state not in ENDED}
+        stalled = status["stalled"]
+        if stalled and not self._said_stalled:
+            self.clear()
+            warn(f"still waiting, but only for jobs that will not move by themselves: {counts_line(waiting)}")
+        self._said_stalled = stalled
+        if self._draws:
+            self._draw(counts, sum(counts.values()), sum(waiting.values()))
+
+    def _draw(self, counts: dict[str, int], total: int, left: int) -> None:
+        now = time.monotonic()
+        since, left_then = self._first = self._first or (now, left)
+        filled = (total - left) * _BAR_WIDTH // total
+        line = f"{'━' * filled}{'─' * (_BAR_WIDTH - filled)} {total - left:,}/{total:,}"
+        if left_then - left > 1:
+            line += f", about {format_duration(round((now - since) / (left_then - left) * left))} left"
+        # With wrapping off, a narrow terminal clips the line rather than scrolling.
+        print(f"\r\x1b[?7l{line}  {counts_line(counts)}\x1b[K\x1b[?7h", end="", file=sys.stderr, flush=True)
+
+    def clear(self) -> None:
+        if self._draws:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _time_up(*_: object) -> None:
+    raise _TimeUp
+
+
+def wait_for(call: Call, selector: list[str], timeout: float | None = None) -> tuple[int, Message]:
+    """Returns the exit code and the last status."""
+    progress = Progress(selector, draws=True)
+    call.client  # noqa: B018 - starting the hub is no part of the time allowed
+    if timeout is not None:
+        signal.signal(signal.SIGALRM, _time_up)
+        signal.setitimer(signal.ITIMER_REAL, max(timeout, 0.1))
+    try:
+        status = call.persistently(
+            lambda: call.client.call("wait", progress.update, selector=progress.selector)
+        )
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except _TimeUp:
+        progress.clear()
+        status = progress.status or {"targets": None, "counts": {}}
+        warn(f"timed out: {counts_line(status['counts'])}")
+        return TIMED_OUT, status
+    except KeyboardInterrupt:
+        progress.clear()
+        warn(f"the jobs run on; see them with `jobdeck ls {short_ids(' '.join(progress.selector))}`")
+        raise
+    progress.clear()
+    counts = status["counts"]
+    for job in status["notable"]:
+        warn(f"job {job['id']} ({job['name']}) {job['state']}: {job['reason']}")
+    if sum(counts.values()) > 1:
+        warn(counts_line(counts))
+    return (NOT_ALL_SUCCEEDED if any(state in counts for state in UNSUCCESSFUL) else 0), status
+
+
+def wait_options(parser: Parser) -> None:
+    parser.add_argument("selector", nargs="*", metavar="SEL", help=SELECTOR_HELP)
+    parser.add_argument(
+        "--timeout", type=checked(parse_duration), metavar="D", help="give up after this long"
+    )
+    parser.examples("wait last", "wait batch=nightly --timeout 2h")
+
+
+def wait(call: Call) -> int:
+    code, status = wait_for(call, call.args.selector, call.args.timeout)
+    if call.args.json:
+        call.print_json({"targets": status["targets"], "counts": status["counts"]})
+    return code

@@ -1,0 +1,49 @@
+"""The config file."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from jobdeck.console.preferences import Preferences
+from jobdeck.console.schema import Tagged
+from jobdeck.console.yamlfile import Document
+from jobdeck.drivers.model import Duration
+from jobdeck.drivers.protocol import PoolOptions
+from jobdeck.drivers.registry import driver_names, options_of
+
+
+def _parse_pool_name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", text):
+        raise ValueError("a pool's name has up to 64 letters, digits, dots, dashes and underscores")
+    return text
+
+
+Pool = Annotated[PoolOptions, Tagged("driver", driver_names, options_of)]
+DEFAULT_POOLS = {"local": {"driver": "local"}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class WatcherRights:
+    logs: bool = False
+    arguments: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    node_timeout: Duration = 300.0
+    pools: dict[Annotated[str, _parse_pool_name], Pool] = field(default_factory=dict)
+    watchers: WatcherRights = WatcherRights()
+    console: Preferences = field(default_factory=Preferences)
+
+
+def load_config(path: Path) -> tuple[Config, dict[str, Any]]:
+    """Also returns the pools as written, which the hub stores so that it can drain one that is removed."""
+    document = Document.read(path) if path.exists() else Document(path, b"")
+    if document.data is None:
+        document.data = {}
+    if isinstance(document.data, dict) and not document.data.get("pools"):
+        document.data["pools"] = DEFAULT_POOLS
+    return document.convert(Config), document.data["pools"]

@@ -1,0 +1,75 @@
+"""Wording that the CLI and the console share."""
+
+from __future__ import annotations
+
+import shlex
+
+from jobdeck.console.states import STATES
+from jobdeck.console.text import plural
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.units import format_duration, format_size
+
+_DURATIONS = ("backoff", "timeout", "linger")
+_SHOWN_IDS = 60
+
+
+def command_line(command: str | list[str]) -> str:
+    return command if isinstance(command, str) else shlex.join(command)
+
+
+def spec_lines(spec: Message) -> list[tuple[str, str]]:
+    """Each option with its value, written as it would be typed."""
+    order = sorted(spec, key=lambda key: key != "command")
+    return [(key, _option(key, spec[key])) for key in order if spec[key] is not None and key != "name"]
+
+
+def _option(key: str, value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float) and (key == "memory" or key in _DURATIONS):
+        return format_size(value) if key == "memory" else format_duration(value)
+    if isinstance(value, dict):
+        return " ".join(f"{name}={shlex.quote(each)}" for name, each in value.items())
+    if isinstance(value, list):
+        return "-".join(map(str, value)) if key == "array" else shlex.join(map(str, value))
+    return str(value)
+
+
+def tree_guides(depths: list[int]) -> list[str]:
+    """The lines to the left of each process, given their depths with parents first."""
+    guides = []
+    continues: list[bool] = []  # for each depth, whether a sibling comes further down
+    for depth in reversed(depths):
+        continues = (continues + [False] * depth)[:depth]
+        stems = "".join("│  " if more else "   " for more in continues[:-1])
+        guides.append(stems + ("├─ " if continues[-1] else "╰─ ") if depth else "")
+        if depth:
+            continues[-1] = True
+    return guides[::-1]
+
+
+def counts_line(counts: dict[str, int]) -> str:
+    return ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts.get(state))
+
+
+def short_ids(ids: str) -> str:
+    return ids if len(ids) <= _SHOWN_IDS else ids[:_SHOWN_IDS].rpartition(",")[0] + ",…"
+
+
+def receipt_lines(receipt: Message) -> list[str]:
+    lines = []
+    for group in receipt["groups"]:
+        state, action = group["state"], receipt["action"]
+        jobs = (
+            f"job {group['ids']}"
+            if group["count"] == 1
+            else f"{plural(group['count'], 'job')} ({short_ids(group['ids'])})"
+        )
+        words = {
+            "changed": f"would {action}, now {state}" if receipt["dry_run"] else state,
+            "unchanged": f"{state}, nothing to do",
+            "pending": f"{state}, {action} pending",
+            "refused": f"{state}, cannot {action}",
+        }[group["outcome"]]
+        lines.append(f"{jobs}: {words}" + (f": {group['why']}" if group["why"] else ""))
+    return lines

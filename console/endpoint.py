@@ -1,0 +1,145 @@
+"""Finds the hub, starts it if need be, and says who we are. Kept light: every command runs this."""
+
+from __future__ import annotations
+
+import _socket
+import os
+import sys
+
+from jobdeck.console.errors import UNREACHABLE, JobdeckError
+from jobdeck.drivers.agent import folders
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.agent.sockets import at_path
+
+
+class Endpoint:
+    def __init__(self, config: str | None = None, remote: str | None = None, read_only: bool = False) -> None:
+        self.folder = folders.state_folder()
+        self.named_config = config and os.path.abspath(config)
+        self.config = self.named_config or os.path.join(folders.config_folder(), "config.yaml")
+        self.remote = remote
+        self.read_only = read_only
+        if config and not os.path.isfile(config):
+            raise JobdeckError(f"{config}: there is no such config file")
+        if remote and not (remote.startswith("ssh://") and remote[6:]):
+            raise JobdeckError(f"--hub takes ssh://HOST, not {remote!r}")
+
+    @property
+    def is_owner(self) -> bool:
+        """Only the owner's local operator connection starts or replaces the hub."""
+        return not self.remote and not self.read_only
+
+    def connect(self) -> _socket.socket | None:
+        """None when no hub runs."""
+        if self.remote:
+            return self._connect_through_ssh()
+        connection = _socket.socket(_socket.AF_UNIX)
+        try:
+            at_path(connection.connect, f"{self.folder}/hub.sock")
+        except (FileNotFoundError, ConnectionRefusedError):
+            connection.close()
+            return None
+        except OSError as error:
+            connection.close()
+            raise JobdeckError(
+                f"cannot reach the hub in {self.folder}: {error.strerror}", UNREACHABLE
+            ) from None
+        return connection
+
+    def _connect_through_ssh(self) -> _socket.socket:
+        import subprocess
+
+        ours, theirs = _socket.socketpair()
+        command = ["ssh", "-T", "--", str(self.remote), "jobdeck", "hub", "connect"]
+        try:
+            subprocess.Popen(command, stdin=theirs.fileno(), stdout=theirs.fileno())
+        except OSError as error:
+            raise JobdeckError(f"cannot run ssh: {error.strerror}", UNREACHABLE) from None
+        finally:
+            theirs.close()
+        return ours
+
+    def hub_command(self) -> list[str]:
+        """Also makes the state folder, private to its owner."""
+        try:
+            os.makedirs(self.folder, 0o700, exist_ok=True)
+        except OSError as error:
+            raise JobdeckError(f"cannot make {self.folder}: {error.strerror}", UNREACHABLE) from None
+        # -P keeps the current folder, which may hold anything, off the import path.
+        return [sys.executable, "-P", "-X", "utf8", "-m", "jobdeck.console.hub", self.folder, self.config]
+
+    def start_hub(self) -> _socket.socket:
+        import fcntl
+        import subprocess
+
+        command = [*self.hub_command(), "--detach"]
+        with open(
+            f"{self.folder}/hub.log", "ab", opener=lambda path, flags: os.open(path, flags, 0o600)
+        ) as log:
+            fcntl.flock(log, fcntl.LOCK_EX)  # of many first calls at once, one starts the hub
+            try:
+                if connection := self.connect():
+                    return connection
+                started = subprocess.run(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    start_new_session=True,
+                )
+            finally:
+                fcntl.flock(log, fcntl.LOCK_UN)
+        code, _, why = started.stdout.decode(errors="replace").strip().partition(" ")
+        if why:
+            raise JobdeckError(why, int(code))
+        if connection := self.connect():
+            return connection
+        raise JobdeckError(f"the hub did not start; see {self.folder}/hub.log", UNREACHABLE)
+
+    def hello(self, first_time: bool = True) -> Message:
+        environment = os.environ
+        return {
+            "role": "watcher" if self.read_only else "operator",
+            "actor": environment.get("LOGNAME") or environment.get("USER") or f"uid {os.getuid()}",
+            "terminal": _terminal(),
+            "ssh_auth_sock": environment.get("SSH_AUTH_SOCK") if self.is_owner and first_time else None,
+        }
+
+    def check(self, greeting: Message) -> None:
+        named = None if self.remote else self.named_config
+        if named and os.path.realpath(named) != os.path.realpath(greeting["config"]):
+            raise JobdeckError(
+                f"the running hub uses {greeting['config']}, not {named}; "
+                "stop it with `jobdeck hub stop`, or set JOBDECK_HOME for a separate hub"
+            )
+
+    def submit_context(self) -> Message | None:
+        """What jobs inherit on pools that share this machine's files."""
+        if self.remote:
+            return None
+        umask = os.umask(0o077)
+        os.umask(umask)
+        try:
+            folder = os.getcwd()
+        except FileNotFoundError:
+            raise JobdeckError("the current folder no longer exists") from None
+        # The shell's own name for it is the one that other machines know, where mounts are reached by links.
+        named = os.environ.get("PWD", "")
+        if named.startswith("/") and os.path.realpath(named) == folder:
+            folder = named
+        return {"folder": folder, "umask": umask, "environment": dict(os.environ)}
+
+    def no_hub(self) -> JobdeckError:
+        where = f"at {self.remote}" if self.remote else f"for {self.folder}"
+        return JobdeckError(f"no hub is running {where}; start one with `jobdeck hub start`", UNREACHABLE)
+
+
+def _terminal() -> str:
+    """A terminal is a session, and its leader's start time tells it from an earlier one with that number."""
+    session = os.getsid(0)
+    try:
+        with open(f"/proc/{session}/stat", "rb") as file:
+            started = int(file.read().rpartition(b") ")[2].split()[19])
+    except OSError:
+        started = 0
+    return f"{os.uname().nodename}/{session}/{started}"

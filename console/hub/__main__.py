@@ -1,0 +1,116 @@
+"""The hub's process: `python -m jobdeck.console.hub STATE_FOLDER CONFIG [--detach]`.
+
+Detached, it tells its starter on stdout either `ready` or an exit code and why it cannot start.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import fcntl
+import gc
+import logging
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from jobdeck.console.errors import UNREACHABLE, JobdeckError
+from jobdeck.console.hub.connection import Connection
+from jobdeck.console.hub.core import Hub
+from jobdeck.console.hub.database import exit_on_storage_error
+from jobdeck.drivers.agent.peer import listen
+
+_HOUSEKEEPING_SECONDS = 1.0
+_PREDECESSOR_SECONDS = 10.0
+
+
+def _take_lock(path: Path) -> None:
+    """Held until the process ends. It records the machine, since others may share this home."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    here = os.uname().nodename
+    deadline = time.monotonic() + _PREDECESSOR_SECONDS
+    while True:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            host, _, pid = os.pread(descriptor, 512, 0).decode().partition(" ")
+            if host and host != here:
+                message = f"the hub of {path.parent} runs on {host}; reach it with --hub ssh://{host}"
+                raise JobdeckError(message, UNREACHABLE) from None
+            if time.monotonic() > deadline:  # one that is stopping would have gone by now
+                raise JobdeckError(
+                    f"a hub (pid {pid}) holds {path} but does not answer", UNREACHABLE
+                ) from None
+            time.sleep(0.02)
+    os.ftruncate(descriptor, 0)
+    os.write(descriptor, f"{here} {os.getpid()}".encode())
+
+
+def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    if "exception" in context:
+        exit_on_storage_error(context["exception"])
+    loop.default_exception_handler(context)
+
+
+async def _serve(folder: Path, config: Path, detached: bool) -> None:
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(_on_loop_error)
+    hub = Hub(folder, config)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, hub.stopping.set)
+    socket_path = folder / "hub.sock"
+    server = await asyncio.start_unix_server(
+        lambda reader, writer: Connection(hub, reader, writer).serve(),
+        sock=listen(str(socket_path)),
+        backlog=512,
+    )
+    hub.ledger.log("hub_start", f"pid {os.getpid()}")
+    gc.freeze()
+    if detached:
+        with suppress(BrokenPipeError):
+            os.write(1, b"ready")
+        os.dup2(2, 1)
+    while (folder / "hub.lock").exists():  # with the folder gone, nobody could reach us again
+        with suppress(TimeoutError):
+            await asyncio.wait_for(hub.stopping.wait(), _HOUSEKEEPING_SECONDS)
+            break
+        hub.reload_config()
+        hub.commit()
+        hub.fleet.drop_drained_pools()
+    server.close()
+    socket_path.unlink(missing_ok=True)
+    stopped = [task for pool in hub.fleet.pools.values() if (task := pool.stop())]
+    await asyncio.wait(stopped, timeout=2)
+    hub.ledger.write()
+    hub.store.commit()
+    hub.store.close()
+    os._exit(0)  # clients learn from the closing of their sockets that the lock is free
+
+
+def main() -> None:
+    folder, config = Path(sys.argv[1]), Path(sys.argv[2])
+    detached = "--detach" in sys.argv[3:]
+    if detached and os.fork():
+        os._exit(0)
+    os.umask(0o077)
+    os.chdir("/")
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        _take_lock(folder / "hub.lock")
+        asyncio.run(_serve(folder, config, detached))
+    except JobdeckError as error:
+        print(
+            f"{error.code} {error}" if detached else f"jobdeck: {error}",
+            file=sys.stdout if detached else sys.stderr,
+        )
+        sys.exit(error.code)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,149 @@
+"""Hold, release, retry and kill: fixes the targets, applies the action, and awaits confirmation."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+
+from jobdeck.console import selectors
+from jobdeck.console.errors import JobdeckError
+from jobdeck.console.hub import lifecycle
+from jobdeck.console.hub.caller import Caller
+from jobdeck.console.hub.core import CHUNK, Hub
+from jobdeck.console.hub.job import Job
+from jobdeck.console.hub.selection import in_chunks, require_targets
+from jobdeck.console.states import ENDED
+from jobdeck.drivers.agent.frames import Message
+
+_CONFIRM_SECONDS = 15.0  # on top of the grace
+_GOALS = {
+    "hold": ("held", "frozen"),
+    "release": ("queued", "starting", "running", *ENDED),
+    "kill": ENDED,
+}
+
+
+class Receipt:
+    """Targets grouped by what became of them."""
+
+    def __init__(self) -> None:
+        self._groups: dict[tuple[str, str, str | None], selectors.Ranges] = {}
+
+    def add(self, job: Job, outcome: str, why: str | None = None) -> None:
+        selectors.extend(self._groups.setdefault((outcome, job.state, why), []), (job.id,))
+
+    def to_message(self) -> Message:
+        groups = [
+            {
+                "outcome": outcome,
+                "state": state,
+                "why": why,
+                "count": selectors.count(ranges),
+                "ids": selectors.format_ranges(selectors.merge(ranges)),
+            }
+            for (outcome, state, why), ranges in self._groups.items()
+        ]
+        counts = dict.fromkeys(("changed", "unchanged", "pending", "refused"), 0)
+        for (outcome, _, _), ranges in self._groups.items():
+            counts[outcome] += selectors.count(ranges)
+        return {**counts, "groups": groups}
+
+
+async def act(
+    caller: Caller,
+    action: str,
+    selector: list[str],
+    dry_run: bool = False,
+    evict: bool = False,
+    force: bool = False,
+    may_run_twice: bool = False,
+    grace: float = 10.0,
+) -> Message:
+    """In the receipt of a dry run, each group's state is the present one. `targets` is a selector."""
+    hub = caller.hub
+    grace = 0.0 if force else grace
+    events: dict[str, lifecycle.Event] = {
+        "hold": lifecycle.Hold(evict, grace),
+        "release": lifecycle.Release(),
+        "retry": lifecycle.Retry(force, may_run_twice),
+        "kill": lifecycle.Kill(grace),
+    }
+    if action not in events:
+        raise JobdeckError(f"there is no action {action!r}")
+    targets = require_targets(caller, selector)
+    if not dry_run:
+        hub.ledger.log("evict" if evict else action, selectors.format_ranges(targets), caller.actor)
+    receipt = Receipt()
+    awaited: list[int] = []
+    async for chunk in in_chunks(caller, targets, CHUNK):
+        for job in chunk:
+            try:
+                job, event = _prepare(hub, job, events[action], targets if dry_run else [])
+                if dry_run:
+                    new, _ = lifecycle.step(job, hub.store.spec(job.spec).options, event, 0.0)
+                else:
+                    new = hub.ledger.apply(job, event, caller.actor)
+            except lifecycle.Refused as refusal:
+                receipt.add(job, "refused", str(refusal))
+                continue
+            if new.pending and not dry_run:
+                awaited.append(job.id)
+            else:
+                receipt.add(
+                    job if dry_run else new, "unchanged" if new == job and not new.pending else "changed"
+                )
+    hub.commit()
+    ends_processes = action == "kill" or evict
+    await _confirmation(hub, awaited, _CONFIRM_SECONDS + (grace if ends_processes else 0))
+    for job_id in awaited:
+        _judge(receipt, hub.store.job(job_id), action)
+    summary = {"action": action, "dry_run": dry_run, "targets": selectors.format_ranges(targets)}
+    return {**summary, "count": selectors.count(targets), **receipt.to_message()}
+
+
+def _prepare(
+    hub: Hub, job: Job, event: lifecycle.Event, assumed: selectors.Ranges
+) -> tuple[Job, lifecycle.Event]:
+    """Adds what the lifecycle cannot know. A dry run takes the jobs in `assumed` as retried already."""
+    spec = hub.store.spec(job.spec)
+    if isinstance(event, lifecycle.Hold) and job.started_at and job.placed and not event.evict:
+        if "freeze" not in hub.fleet.pools[spec.pool].driver.capabilities:
+            raise lifecycle.Refused("its pool cannot freeze a running job; --evict ends it and holds it")
+    elif isinstance(event, lifecycle.Retry) and "after" in spec.options and job.state in ENDED:
+        hub.dependencies.settle()  # an earlier target may have been what it waits for
+        was, job = job.state, hub.store.job(job.id) or job
+        status, culprit = hub.dependencies.obstacle(job.spec)
+        if status == "broken" and culprit and not any(first <= culprit.id <= last for first, last in assumed):
+            raise lifecycle.Refused(
+                f"it runs after job {culprit.id}, which is {culprit.state}; retry that one"
+            )
+        if was != job.state and job.state == "held":
+            return job, lifecycle.Release()
+        return job, event._replace(blocked=status != "met")
+    return job, event
+
+
+async def _confirmation(hub: Hub, awaited: list[int], seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            for job_id in awaited:
+                while (job := hub.ledger.placed.get(job_id)) and job.pending and job.state != "unknown":
+                    await hub.changes.after(hub.changes.version)
+    hub.commit()
+
+
+def _judge(receipt: Receipt, job: Job | None, action: str) -> None:
+    if job is None:
+        return
+    if job.pending and job.state == "unknown":
+        receipt.add(job, "pending", "its node is out of reach; this is done when it returns")
+    elif job.pending:
+        receipt.add(job, "pending", job.reason or "its node has not confirmed it yet")
+    elif action == "kill" and job.state in ENDED and job.state != "killed":
+        receipt.add(job, "unchanged", "it ended by itself first")
+    elif job.state in _GOALS.get(action, ()):
+        receipt.add(job, "changed")
+    else:
+        receipt.add(
+            job, "refused", "it ended first" if job.state in ENDED else job.reason or "it was overruled"
+        )

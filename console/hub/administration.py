@@ -1,0 +1,57 @@
+"""Requests about the hub itself and its nodes."""
+
+from __future__ import annotations
+
+from jobdeck.console.errors import NOT_ALL_SUCCEEDED, JobdeckError
+from jobdeck.console.hub.actions import act
+from jobdeck.console.hub.caller import Caller
+from jobdeck.console.hub.selection import Selection
+from jobdeck.console.hub.views import find_node
+from jobdeck.console.states import UNFINISHED
+from jobdeck.drivers.agent.frames import Message
+
+
+async def stop(caller: Caller, kill_jobs: bool = False, grace: float = 10.0) -> Message:
+    hub = caller.hub
+    killed = 0
+    unfinished = [f"state={','.join(UNFINISHED)}"]
+    if kill_jobs:
+        await hub.fleet.first_contact(lambda node: True)
+        hub.commit()
+        if Selection(caller, unfinished).targets():
+            receipt = await act(caller, "kill", unfinished, grace=grace)
+            killed = receipt["changed"]
+        for pool in list(hub.fleet.pools.values()):
+            await pool.driver.dismiss()
+    hub.ledger.log("hub_stop", None, caller.actor)
+    hub.commit()
+    hub.stopping.set()
+    return {"killed": killed, "left_running": len(hub.ledger.placed)}
+
+
+def questions(caller: Caller) -> list[Message]:
+    return caller.hub.questions.pending()
+
+
+def answer(caller: Caller, number: int, text: str) -> None:
+    question = caller.hub.questions.answer(number, text)
+    if question.kind == "host_key":
+        caller.hub.ledger.log(
+            "trust" if text == "yes" else "distrust", question.text, caller.actor, question.node
+        )
+
+
+def reconnect(caller: Caller, name: str, pool: str | None = None) -> None:
+    """Try again now, also after a refused login."""
+    node = find_node(caller.hub, name, pool)
+    caller.hub.fleet.pools[node.pool].driver.reconnect()
+
+
+def forget(caller: Caller, name: str, pool: str | None = None) -> Message:
+    node = find_node(caller.hub, name, pool)
+    if node.connection == "up":
+        raise JobdeckError(f"{name} is in reach, so nothing about its jobs is in doubt", NOT_ALL_SUCCEEDED)
+    lost = len(node.jobs)
+    caller.hub.ledger.log("forget", None, caller.actor, name)
+    caller.hub.fleet.pools[node.pool].forget(node, caller.actor)
+    return {"name": name, "lost": lost}

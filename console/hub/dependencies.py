@@ -1,0 +1,80 @@
+"""Unblocks, skips and revives jobs as the jobs that they run after end or are retried.
+
+A need is one range of jobs within one spec, so depending on a sweep of any size is one row.
+"""
+
+from __future__ import annotations
+
+from jobdeck.console.hub import lifecycle
+from jobdeck.console.hub.job import Job, Spec
+from jobdeck.console.hub.ledger import Ledger
+from jobdeck.console.states import ENDED, UNFINISHED, UNSUCCESSFUL
+
+_CHUNK = 5000
+
+
+class Dependencies:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._store = ledger.store
+        self._touched: set[int] = set()
+        ledger.observers.append(self._observe)
+
+    def _observe(self, old: Job, new: Job, spec: Spec) -> None:
+        if (old.state in ENDED) != (new.state in ENDED):
+            self._touched.add(spec.id)
+
+    def review_new(self, first_spec: int) -> None:
+        """Specs from this one on were just published with all their needs waiting."""
+        rows = self._store.execute("SELECT DISTINCT +upstream FROM needs WHERE dependant >= ?", (first_spec,))
+        self._touched.update(upstream for (upstream,) in rows)
+
+    def settle(self) -> None:
+        store = self._store
+        while self._touched:
+            self._ledger.write()
+            touched, self._touched = self._touched, set()
+            dependants = set()
+            for upstream in touched:
+                # A sweep may have many dependants, nearly always on the same range.
+                statuses: dict[tuple[int, int], str] = {}
+                query = "SELECT rowid, dependant, first_job, last_job, status FROM needs WHERE upstream = ?"
+                for row, dependant, first, last, before in store.execute(query, (upstream,)).fetchall():
+                    if (first, last) not in statuses:
+                        statuses[first, last] = self._range_status(first, last)
+                    if statuses[first, last] != before and dependant <= store.last_job:
+                        store.execute(
+                            "UPDATE needs SET status = ? WHERE rowid = ?", (statuses[first, last], row)
+                        )
+                        dependants.add(dependant)
+            for dependant in sorted(dependants):
+                self._tell(store.spec(dependant))
+
+    def _range_status(self, first: int, last: int) -> str:
+        if self._store.first_in_state(UNSUCCESSFUL, first, last):
+            return "broken"
+        return "waiting" if self._store.first_in_state(UNFINISHED, first, last) else "met"
+
+    def obstacle(self, spec: int) -> tuple[str, Job | None]:
+        """Whether the spec's needs are broken, waiting or met, and a job that is to blame."""
+        for status, states in (("broken", UNSUCCESSFUL), ("waiting", UNFINISHED)):
+            query = "SELECT first_job, last_job FROM needs WHERE dependant = ? AND status = ? LIMIT 1"
+            if need := self._store.execute(query, (spec, status)).fetchone():
+                return status, self._store.job(self._store.first_in_state(states, *need) or need[0])
+        return "met", None
+
+    def _tell(self, spec: Spec) -> None:
+        status, culprit = self.obstacle(spec.id)
+        reason = (
+            f"job {culprit.id} ({culprit.name}) did not succeed" if culprit and status == "broken" else None
+        )
+        where = {
+            "broken": "state IN ('queued', 'held') AND blocked",
+            "met": "state IN ('queued', 'held', 'skipped') AND blocked",
+            "waiting": "state = 'skipped' OR (state IN ('queued', 'held') AND NOT blocked AND NOT placed)",
+        }[status]
+        for first in range(spec.first_job, spec.last_job + 1, _CHUNK):
+            bounds = (first, min(first + _CHUNK - 1, spec.last_job))
+            for job in list(self._store.jobs(f"id BETWEEN ? AND ? AND ({where})", bounds)):
+                self._ledger.apply(job, lifecycle.Dependencies(status, reason))
+            self._ledger.write()

@@ -1,0 +1,3 @@
+"""Indexes that serve the screens alone. Each one costs every job a write."""
+
+SCREEN_INDEXES = ""

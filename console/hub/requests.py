@@ -1,0 +1,39 @@
+"""Every request that the hub serves, and who may make it. A handler's parameters are its request's keys."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from jobdeck.console.hub import actions, administration, boards, inspection, submission, views, waiting
+
+Handler = Callable[..., object]
+
+# These change nothing, so watchers may make them and anyone may subscribe to them.
+READS: dict[str, Handler] = {
+    "events": views.events,
+    "id_before_newest": views.id_before_newest,
+    "jobs": views.list_jobs,
+    "log": inspection.read_log,
+    "node": views.node,
+    "nodes": views.nodes,
+    "samples": inspection.samples,
+    "show": views.show,
+    "tree": inspection.process_tree,
+    "wait": waiting.wait,
+    **boards.READS,
+}
+
+OPERATOR_READS: dict[str, Handler] = {
+    "questions": administration.questions,
+}
+
+# Once accepted, these run to their end even if the client leaves.
+WRITES: dict[str, Handler] = {
+    "act": actions.act,
+    "answer": administration.answer,
+    "forget": administration.forget,
+    "reconnect": administration.reconnect,
+    "signal": inspection.signal_process,
+    "stop": administration.stop,
+    "submit": submission.submit,
+}

@@ -1,0 +1,115 @@
+"""Feeds placement from the queue, which stays in the database, and ends the pauses between tries."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+from collections.abc import Iterator
+
+from jobdeck.console.hub import lifecycle
+from jobdeck.console.hub.fleet import Fleet
+from jobdeck.console.hub.job import Job, Spec
+from jobdeck.console.hub.ledger import Ledger, Outgoing
+from jobdeck.console.hub.placement import Need, Rank, place
+from jobdeck.console.hub.pool import Pool
+from jobdeck.drivers.agent.frames import to_json
+from jobdeck.drivers.model import Order
+
+_LANE_ORDER = "ORDER BY priority DESC, id"
+
+
+class Scheduler:
+    def __init__(self, ledger: Ledger, fleet: Fleet) -> None:
+        self._ledger = ledger
+        self._store = ledger.store
+        self._fleet = fleet
+        self._lanes: dict[int, tuple[str, Need]] = {}
+        self._lane_ids: dict[tuple[str, Need], int] = {}
+        self._heads: dict[str, dict[Need, Rank]] = {}  # by pool, for lanes in which jobs wait
+        self._stale: set[int] = set()
+        self._arrivals: dict[str, int] = {}  # by pool, the highest priority that joined the queue
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_due = 0.0
+        ledger.observers.append(self._observe)
+        lane = 0
+        while lane := self._store.value("SELECT min(lane) FROM jobs WHERE lane > ?", (lane,)):
+            self._stale.add(lane)
+        self._end_pauses()
+
+    def lane_for(self, pool: str, need: Need) -> int:
+        if (pool, need) not in self._lane_ids:
+            key = (pool, to_json(need))
+            self._store.execute("INSERT OR IGNORE INTO lanes (pool, need) VALUES (?, ?)", key)
+            self._lane_ids[pool, need] = self._store.value(
+                "SELECT id FROM lanes WHERE (pool, need) = (?, ?)", key
+            )
+        return self._lane_ids[pool, need]
+
+    def lane(self, lane: int) -> tuple[str, Need]:
+        if lane not in self._lanes:
+            pool, need = self._store.execute("SELECT pool, need FROM lanes WHERE id = ?", (lane,)).fetchone()
+            self._lanes[lane] = (pool, Need(*json.loads(need)))
+            self._lane_ids[self._lanes[lane]] = lane
+        return self._lanes[lane]
+
+    def arrived(self, pool: str, lane: int, priority: int) -> None:
+        self._stale.add(lane)
+        self._arrivals[pool] = max(priority, self._arrivals.get(pool, priority))
+
+    def _observe(self, old: Job, new: Job, spec: Spec) -> None:
+        if old.eligible:
+            self._stale.add(spec.lane)
+        elif new.eligible:
+            self.arrived(spec.pool, spec.lane, new.priority)
+        if new.not_before is not None:
+            self._wake_at(new.not_before)
+
+    def _wake_at(self, due: float) -> None:
+        if self._timer is None or due < self._timer_due:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_due = due
+            self._timer = asyncio.get_running_loop().call_later(max(0.0, due - time.time()), self._end_pauses)
+
+    def _end_pauses(self) -> None:
+        self._timer = None
+        self._ledger.write()
+        for job in list(self._store.jobs("not_before <= ?", (time.time(),), "LIMIT 1000")):
+            self._ledger.apply(job, lifecycle.BackoffOver())
+        self._ledger.write()
+        due = self._store.value("SELECT min(not_before) FROM jobs WHERE not_before IS NOT NULL")
+        if due is not None:
+            self._wake_at(due)
+
+    def run(self) -> None:
+        self._ledger.write()
+        for lane in self._stale:
+            pool_name, need = self.lane(lane)
+            heads = self._heads.setdefault(pool_name, {})
+            if head := next(self._store.jobs("lane = ?", (lane,), f"{_LANE_ORDER} LIMIT 1"), None):
+                heads[need] = (-head.priority, head.id)
+            else:
+                heads.pop(need, None)
+        self._stale.clear()
+        for pool in self._fleet.pools.values():
+            if pool.name in self._arrivals:
+                self._recall_leases_below(pool, self._arrivals.pop(pool.name))
+            if pool.roomy and self._heads.get(pool.name):
+                self._fill(pool)
+
+    def _recall_leases_below(self, pool: Pool, priority: int) -> None:
+        for node in pool.nodes.values():
+            for job in map(self._ledger.placed.__getitem__, node.leases):
+                if job.priority < priority:
+                    self._ledger.outgoing.append(Outgoing(job, Order("recall")))
+
+    def _fill(self, pool: Pool) -> None:
+        def waiting(need: Need) -> Iterator[Job]:
+            return self._store.jobs("lane = ?", (self._lane_ids[pool.name, need],), _LANE_ORDER)
+
+        now, may_lease = time.monotonic(), "lease" in pool.driver.capabilities
+        rooms = {node: room for node in pool.roomy if (room := node.room(now, may_lease))}
+        pool.roomy = set(rooms)
+        for job, node, ahead in place(self._heads[pool.name], waiting, list(rooms.values())):
+            self._ledger.apply(job, lifecycle.Place(pool.nodes[node].site, ahead))

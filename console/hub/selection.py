@@ -1,0 +1,179 @@
+"""Turns a selector into SQL. Values travel as parameters, never in the text of a query."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from jobdeck.console import selectors
+from jobdeck.console.errors import JobdeckError
+from jobdeck.console.hub.caller import Caller
+from jobdeck.console.hub.job import Job
+from jobdeck.console.selectors import Ranges, Term
+from jobdeck.drivers import hostlist
+from jobdeck.drivers.agent.frames import to_json
+
+
+class Condition(NamedTuple):
+    sql: str
+    parameters: tuple[object, ...] = ()
+
+
+def _join(operator: str, conditions: list[Condition]) -> Condition:
+    if not conditions:
+        return Condition("1" if operator == "AND" else "0")
+    sql = f" {operator} ".join(f"({condition.sql})" for condition in conditions)
+    return Condition(sql, tuple(value for condition in conditions for value in condition.parameters))
+
+
+def _within(template: str, inner: Condition) -> Condition:
+    return Condition(template.format(inner.sql), inner.parameters)
+
+
+def _like(column: str, patterns: list[str]) -> Condition:
+    """Names such as `align[3]` hold glob characters, so a pattern also matches itself."""
+    return _join("OR", [Condition(f"{column} = ? OR {column} GLOB ?", (each, each)) for each in patterns])
+
+
+def in_ranges(ranges: Ranges) -> Condition:
+    if len(ranges) <= 4:
+        return _join("OR", [Condition("jobs.id BETWEEN ? AND ?", each) for each in ranges])
+    between = "BETWEEN json_extract(value, '$[0]') AND json_extract(value, '$[1]')"
+    sql = f"jobs.id IN (SELECT j.id FROM json_each(?) CROSS JOIN jobs AS j ON j.id {between})"
+    return Condition(sql, (to_json(ranges),))
+
+
+def _intersect(left: Ranges, right: Ranges) -> Ranges:
+    common = []
+    i = j = 0
+    while i < len(left) and j < len(right):
+        first, last = max(left[i][0], right[j][0]), min(left[i][1], right[j][1])
+        if first <= last:
+            common.append((first, last))
+        i, j = (i + 1, j) if left[i][1] < right[j][1] else (i, j + 1)
+    return common
+
+
+class Selection:
+    """Ids, `last` and batches come down to `ranges`; the other terms make up `filter`."""
+
+    def __init__(self, caller: Caller, words: list[str]) -> None:
+        self._hub = caller.hub
+        self._store = caller.hub.store
+        selector = selectors.parse(words)
+        self.ranges: Ranges = [(1, self._store.last_job)]
+        if selector.ids:
+            self.ranges = _intersect(self.ranges, selector.ids)
+        if selector.last:
+            query = "SELECT first_job, last_job FROM submits WHERE terminal = ? ORDER BY id DESC LIMIT 1"
+            self.ranges = _intersect(self.ranges, self._store.execute(query, (caller.terminal,)).fetchall())
+        conditions = []
+        for term in selector.terms:
+            if term.key in ("batch", "submit") and not term.negated:
+                self.ranges = _intersect(self.ranges, self._submits(term))
+            else:
+                condition = self._condition(term)
+                conditions.append(_within("({}) IS NOT 1", condition) if term.negated else condition)
+        self.filter = _join("AND", conditions)
+
+    @property
+    def condition(self) -> Condition:
+        if self.ranges == [(1, self._store.last_job)]:
+            return self.filter
+        return _join("AND", [in_ranges(self.ranges), self.filter])
+
+    def _condition(self, term: Term) -> Condition:
+        key, values, _ = term
+        if key in ("state", "cause"):
+            return Condition(f"jobs.{key} IN ({', '.join('?' * len(values))})", tuple(values))
+        if key in ("batch", "submit"):
+            return in_ranges(self._submits(term))
+        if key == "exit_code":
+            return _like("CAST(jobs.exit_code AS TEXT)", values)
+        if key == "name":  # a sweep's own name stands for all its jobs
+            sweeps = _within(
+                "jobs.spec IN (SELECT id FROM specs WHERE last_job > id AND ({}))", _like("name", values)
+            )
+            lone = Condition("jobs.position IS NOT NULL")
+            return _join("OR", [_like("jobs.name", values), _join("AND", [lone, sweeps])])
+        if key == "pool":
+            return _within("jobs.spec IN (SELECT id FROM specs WHERE {})", _like("pool", values))
+        if key == "node":
+            return _within(
+                "jobs.state != 'queued' AND jobs.site IN (SELECT id FROM sites WHERE {})", _nodes(values)
+            )
+        label = _join("AND", [Condition("key = ?", (key.removeprefix("label."),)), _like("value", values)])
+        return _within("jobs.spec IN (SELECT spec FROM labels WHERE {})", label)
+
+    def _submits(self, term: Term) -> Ranges:
+        ranges: Ranges = []
+        for value in term.values:
+            name, at, run = value.rpartition("@")
+            if term.key == "submit":
+                where = Condition("id = ?", (value,))
+            elif not at:
+                newest = "run = (SELECT max(run) FROM submits AS other WHERE other.batch = submits.batch)"
+                where = _join("AND", [_like("batch", [value]), Condition(newest)])
+            elif run == "*" or run.isdecimal():
+                where = _join("AND", [_like("batch", [name]), _like("CAST(run AS TEXT)", [run])])
+            else:
+                raise JobdeckError(f"{value!r}: write NAME@N for one run of a batch, or NAME@* for all")
+            query = f"SELECT first_job, last_job FROM submits WHERE {where.sql}"
+            ranges += self._store.execute(query, where.parameters)
+        return selectors.merge(ranges)
+
+    def targets(self) -> Ranges:
+        """The jobs that match at this moment."""
+        if self.filter.sql == "1":
+            return [each for each in self.ranges if each[0] <= each[1]]
+        sql, parameters = self.condition
+        query = f"SELECT id FROM jobs WHERE ({sql}) AND +id <= ? ORDER BY +id"
+        rows = self._store.execute(query, (*parameters, self._store.last_job))
+        return selectors.extend([], (job for (job,) in rows))
+
+
+def _nodes(patterns: list[str]) -> Condition:
+    conditions = []
+    for pattern in patterns:
+        names = [pattern]
+        with suppress(ValueError):
+            names = hostlist.expand(pattern)
+        if names == [pattern] or "*" in pattern or "?" in pattern:
+            conditions.append(_like("node", [pattern]))
+        else:
+            conditions.append(Condition("node IN (SELECT value FROM json_each(?))", (to_json(names),)))
+    return _join("OR", conditions)
+
+
+async def in_chunks(caller: Caller, ranges: Ranges, size: int) -> AsyncIterator[list[Job]]:
+    """Each chunk is current until the next `await`."""
+    hub = caller.hub
+    chunk: list[Job] = []
+    for first, last in ranges:
+        for start in range(first, last + 1, size):
+            chunk += hub.store.jobs("id BETWEEN ? AND ?", (start, min(start + size - 1, last)))
+            if len(chunk) >= size:
+                yield chunk
+                chunk = []
+                await hub.pause()
+    if chunk:
+        yield chunk
+
+
+def require_targets(caller: Caller, words: list[str]) -> Ranges:
+    if not words:
+        raise JobdeckError("say which jobs: ids, last, all, or terms such as state=failed")
+    targets = Selection(caller, words).targets()
+    if not targets:
+        hint = "; nothing was submitted from this terminal" if words == ["last"] else ""
+        raise JobdeckError(f"no job matches {' '.join(words)[:200]}{hint}")
+    return targets
+
+
+def require_one(caller: Caller, job: int | str) -> Job:
+    targets = require_targets(caller, [str(job)])
+    found = caller.hub.store.job(targets[0][0])
+    if selectors.count(targets) > 1 or found is None:
+        raise JobdeckError(f"{job} matches {selectors.count(targets):,} jobs; give one id")
+    return found

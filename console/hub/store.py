@@ -1,0 +1,148 @@
+"""Rows in and out of the database. Writes gather in one transaction until `commit`."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from jobdeck.console.hub.job import FIXED_COLUMNS, Job, Site, Spec, Submit
+from jobdeck.drivers.agent.frames import Message, to_json
+from jobdeck.drivers.model import Report
+from jobdeck.drivers.protocol import NodeInfo
+
+_JOB_COLUMNS = ", ".join(f"jobs.{name}" for name in Job._fields)
+_ASSIGNMENTS = ", ".join(f"{name} = ?" for name in (*Job._fields[FIXED_COLUMNS:], "lane"))
+_UPDATE_JOB = f"UPDATE jobs SET {_ASSIGNMENTS} WHERE id = ?"
+_ATTEMPT_COLUMNS = (
+    "attempt", "state", "site", "cause", "reason", "exit_code", "signal", "started_at", "ended_at",
+    "cpu_user", "cpu_system", "peak_memory", "details",
+)  # fmt: skip
+
+
+def storable(text: str) -> str:
+    """SQLite takes only valid UTF-8, and arguments need not be."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+class Store:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.execute = connection.execute
+        self.execute_many = connection.executemany
+        self.commit = connection.commit
+        self.close = connection.close
+        self.hub_id: str = self.value("SELECT value FROM meta WHERE key = 'hub_id'")
+        # A large submit is written in many commits. Its rows count only once this has passed them.
+        self.last_job: int = self.value("SELECT value FROM meta WHERE key = 'last_job'")
+        self.spec = functools.lru_cache(4096)(self._spec)
+        self.submit = functools.lru_cache(1024)(self._submit)
+        self.site = functools.lru_cache(8192)(self._site)
+        self.context = functools.lru_cache(64)(self._context)
+        self.discard_unpublished()
+
+    def value(self, query: str, parameters: Sequence[object] = ()) -> Any:
+        row = self.execute(query, parameters).fetchone()
+        return row[0] if row else None
+
+    def publish(self, last_job: int) -> None:
+        self.last_job = last_job
+        self.execute("UPDATE meta SET value = ? WHERE key = 'last_job'", (last_job,))
+
+    def discard_unpublished(self) -> None:
+        if (self.value("SELECT max(id) FROM specs") or 0) > self.last_job:
+            for table, column in (
+                ("jobs", "id"),
+                ("specs", "id"),
+                ("labels", "spec"),
+                ("needs", "dependant"),
+            ):
+                self.execute(f"DELETE FROM {table} WHERE {column} > ?", (self.last_job,))
+            self.commit()
+
+    def jobs(self, where: str, parameters: Sequence[object] = (), rest: str = "") -> Iterator[Job]:
+        # The plus keeps the planner from taking this bound for the best way in.
+        query = f"SELECT {_JOB_COLUMNS} FROM jobs WHERE ({where}) AND +jobs.id <= ? {rest}"
+        return map(Job._make, self.execute(query, (*parameters, self.last_job)))
+
+    def job(self, job_id: int) -> Job | None:
+        return next(self.jobs("id = ?", (job_id,)), None)
+
+    def first_in_state(self, states: Iterable[str], first: int, last: int) -> int | None:
+        """One probe of an index for each state, however wide the range."""
+        query = "SELECT min(id) FROM jobs WHERE state = ? AND id BETWEEN ? AND ?"
+        found = (self.value(query, (state, first, last)) for state in states)
+        return min((job for job in found if job is not None), default=None)
+
+    def update(self, jobs: Iterable[Job]) -> None:
+        rows = [
+            (*job[FIXED_COLUMNS:], self.spec(job.spec).lane if job.eligible else None, job.id) for job in jobs
+        ]
+        self.execute_many(_UPDATE_JOB, rows)
+
+    def archive(self, job: Job) -> None:
+        marks = ", ".join("?" * len(_ATTEMPT_COLUMNS))
+        values = [getattr(job, name) for name in _ATTEMPT_COLUMNS]
+        self.execute(
+            f"INSERT INTO attempts (job, {', '.join(_ATTEMPT_COLUMNS)}) VALUES (?, {marks})",
+            (job.id, *values),
+        )
+
+    def attempts(self, job: Job) -> list[Job]:
+        """Each attempt as the job stood when it ended, and the current one last."""
+        query = f"SELECT {', '.join(_ATTEMPT_COLUMNS)} FROM attempts WHERE job = ? ORDER BY attempt"
+        earlier = [
+            job._replace(placed=False, pending=None, **dict(zip(_ATTEMPT_COLUMNS, row, strict=True)))
+            for row in self.execute(query, (job.id,))
+        ]
+        return earlier if job.site is None or job.leased else [*earlier, job]
+
+    def keep(self, job: Job, report: Report) -> None:
+        """What stays readable after the node has gone."""
+        excerpts = {stream: os.fsencode(text) for stream, text in (report.excerpts or {}).items()}
+        row = (job.id, job.attempt, excerpts.get("stdout"), excerpts.get("stderr"), report.recording)
+        self.execute("INSERT OR REPLACE INTO keepsakes VALUES (?, ?, ?, ?, ?)", row)
+
+    def keepsake(self, attempt: Job, column: str) -> bytes | None:
+        assert column in ("stdout", "stderr", "recording")
+        query = f"SELECT {column} FROM keepsakes WHERE job = ? AND attempt = ?"
+        kept: bytes | None = self.value(query, (attempt.id, attempt.attempt))
+        return kept
+
+    def counts(self, submit: int = 0) -> dict[str, int]:
+        return dict(self.execute("SELECT state, jobs FROM counts WHERE submit = ? AND jobs", (submit,)))
+
+    def add_counts(self, changes: dict[tuple[int, str], int]) -> None:
+        rows = [(each, state, n) for (submit, state), n in changes.items() if n for each in (submit, 0)]
+        self.execute_many(
+            "INSERT INTO counts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs", rows
+        )
+
+    def site_of(self, pool: str, node: str, info: NodeInfo) -> int:
+        key = (pool, node, info.epoch, to_json(info.site))
+        known = self.value("SELECT id FROM sites WHERE (pool, node, epoch, paths) = (?, ?, ?, ?)", key)
+        insert = "INSERT INTO sites (pool, node, epoch, paths, facts) VALUES (?, ?, ?, ?, ?)"
+        return int(known or self.execute(insert, (*key, to_json(info.facts))).lastrowid or 0)
+
+    def _spec(self, spec: int) -> Spec:
+        query = "SELECT submit, last_job, pool, lane, options FROM specs WHERE id = ?"
+        submit, last_job, pool, lane, options = self.execute(query, (spec,)).fetchone()
+        return Spec(spec, submit, spec, last_job, pool, lane, json.loads(options))
+
+    def _submit(self, submit: int) -> Submit:
+        *columns, folder = self.execute(
+            f"SELECT {', '.join(Submit._fields)} FROM submits WHERE id = ?", (submit,)
+        ).fetchone()
+        return Submit._make((*columns, json.loads(folder)))
+
+    def _site(self, site: int) -> Site:
+        query = "SELECT pool, node, epoch, paths, facts FROM sites WHERE id = ?"
+        pool, node, epoch, paths, facts = self.execute(query, (site,)).fetchone()
+        return Site(site, pool, node, epoch, json.loads(paths), json.loads(facts))
+
+    def _context(self, submit: int) -> Message | None:
+        query = "SELECT context FROM environments WHERE id = (SELECT environment FROM submits WHERE id = ?)"
+        context = self.value(query, (submit,))
+        return {**json.loads(context), "folder": self.submit(submit).folder} if context else None

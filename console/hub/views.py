@@ -1,0 +1,250 @@
+"""Jobs, nodes and events as clients see them. Times are seconds since 1970."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from typing import Any
+
+from jobdeck.console.errors import JobdeckError, suggest
+from jobdeck.console.hub.caller import Caller
+from jobdeck.console.hub.core import Hub
+from jobdeck.console.hub.job import Job, Spec
+from jobdeck.console.hub.node import Node
+from jobdeck.console.hub.selection import Selection, require_one
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.agent.layout import AttemptLayout, make_token
+from jobdeck.drivers.units import format_duration, format_size
+
+MAX_PAGE = 5000
+_SECRET_NAME = re.compile(
+    r"secret|token|passw|passphrase|credential|auth|(^|_)(key|pass|pwd)s?($|_)|apikey", re.I
+)
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s@]+@")
+_MASK = "********"
+_EVENT_KEYS = ("id", "at", "kind", "job", "attempt", "node", "actor", "detail")
+
+
+class Describer:
+    """Lives for one request, and remembers what the jobs of a sweep share."""
+
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._store = hub.store
+        self._waits: dict[tuple[int, bool], str] = {}
+
+    def job(self, job: Job) -> Message:
+        spec = self._store.spec(job.spec)
+        submit = self._store.submit(spec.submit)
+        row = {"id": job.id, "name": job.name, **self.attempt(job)}
+        row.update(pool=spec.pool, batch=submit.batch, submitted_at=submit.at, pending_action=job.pending)
+        if job.state in ("queued", "held"):
+            row["reason"] = self._why_waiting(job, spec)
+            row.update(node=None, attempt=job.attempt - job.leased)
+        return row
+
+    def attempt(self, job: Job) -> Message:
+        live = self._hub.fleet.usage.get(job.id) if job.placed else None
+        cpu_seconds = None if job.cpu_user is None else round(job.cpu_user + (job.cpu_system or 0), 6)
+        return {
+            "state": job.state,
+            "reason": job.reason,
+            "cause": job.cause,
+            "node": self._store.site(job.site).node if job.site else None,
+            "attempt": job.attempt,
+            "exit_code": job.exit_code,
+            "signal": job.signal,
+            "started_at": job.started_at,
+            "ended_at": job.ended_at,
+            "cpu_seconds": live.cpu_seconds if live else cpu_seconds,
+            "peak_memory": live.peak_memory if live else job.peak_memory,
+        }
+
+    def _why_waiting(self, job: Job, spec: Spec) -> str:
+        if job.state == "held":
+            return f"{job.reason}; waiting to be released" if job.reason else "waiting to be released"
+        if job.not_before is not None:
+            pause = format_duration(max(0, round(job.not_before - time.time())))
+            return f"next try in {pause}, after {job.reason}"
+        key = (spec.id, bool(job.blocked))
+        if key not in self._waits:
+            self._waits[key] = self._dependency(spec) if job.blocked else self._shortage(spec)
+        return self._waits[key]
+
+    def _dependency(self, spec: Spec) -> str:
+        _, culprit = self._hub.dependencies.obstacle(spec.id)
+        return f"waiting for job {culprit.id} ({culprit.name})" if culprit else "waiting for other jobs"
+
+    def _shortage(self, spec: Spec) -> str:
+        pool = self._hub.fleet.pools.get(spec.pool)
+        if pool is None or pool.removed:
+            return f"pool {spec.pool} is no longer in the config"
+        _, need = self._hub.scheduler.lane(spec.lane)
+        wanted = f"{need.cpus} cpu{'s' * (need.cpus != 1)}" + (
+            f" and {format_size(need.memory)}" * bool(need.memory)
+        )
+        nodes = [node for node in pool.nodes.values() if not node.removed and need.allows(node.name)]
+        if not nodes:
+            return pool.trouble or f"waiting for {need.node or 'a node'} to join pool {pool.name}"
+        able = [node for node in nodes if not node.info or need.could_fit(node.name, *node.info[:2])]
+        if not able:
+            return f"no node of pool {pool.name} has {wanted}"
+        if any(node.takes_jobs for node in able):
+            return f"waiting for {wanted}"
+        return f"waiting for a node; {able[0].name}: {node_reason(able[0]) or able[0].state}"
+
+
+def node_reason(node: Node) -> str | None:
+    return node.reason or node.trouble or ("removed from the config" if node.removed else None)
+
+
+def list_jobs(caller: Caller, selector: list[str], after: int = 0, limit: int = MAX_PAGE) -> list[Message]:
+    """A page of the matches, by rising id."""
+    sql, parameters = Selection(caller, selector).condition
+    rest = f"ORDER BY id LIMIT {min(int(limit), MAX_PAGE)}"
+    return list(
+        map(
+            Describer(caller.hub).job,
+            caller.hub.store.jobs(f"({sql}) AND id > ?", (*parameters, after), rest),
+        )
+    )
+
+
+def id_before_newest(caller: Caller, selector: list[str], count: int) -> int:
+    """The `after` from which `list_jobs` gives the newest `count` matches."""
+    sql, parameters = Selection(caller, selector).condition
+    rest = f"ORDER BY id DESC LIMIT 1 OFFSET {int(count)}"
+    job = next(caller.hub.store.jobs(sql, parameters, rest), None)
+    return job.id if job else 0
+
+
+def layout_of(hub: Hub, attempt: Job) -> AttemptLayout:
+    assert attempt.site
+    store = hub.store
+    spec = store.spec(attempt.spec)
+    folder = store.submit(spec.submit).folder if spec.options.get("inherits") else None
+    token = make_token(store.hub_id, attempt.id, attempt.attempt)
+    return AttemptLayout(
+        store.site(attempt.site).paths, spec.options, folder, token, attempt.position, attempt.item
+    )
+
+
+def _paths(caller: Caller, attempt: Job | None) -> Message:
+    if attempt is None or not caller.sees_arguments:
+        return dict.fromkeys(("workdir", "stdout_path", "stderr_path"))
+    layout = layout_of(caller.hub, attempt)
+    paths = {f"{stream}_path": layout.output_path(stream) for stream in ("stdout", "stderr")}
+    return {"workdir": layout.workdir, **paths}
+
+
+def show(caller: Caller, job: int | str) -> Message:
+    found = require_one(caller, job)
+    store = caller.hub.store
+    describer = Describer(caller.hub)
+    spec = store.spec(found.spec)
+    submit = store.submit(spec.submit)
+    attempts = store.attempts(found)
+    return {
+        **describer.job(found),
+        "batch_run": submit.run,
+        "submitted_by": submit.actor,
+        "index": found.position,
+        "item": found.item if caller.sees_arguments else None,
+        "spec": _visible_spec(caller, spec),
+        "attempts": [
+            {
+                **describer.attempt(attempt),
+                "cpu_user_seconds": attempt.cpu_user,
+                "cpu_system_seconds": attempt.cpu_system,
+                "core_dumped": json.loads(attempt.details or "{}").get("core_dumped", False),
+                **_paths(caller, attempt),
+            }
+            for attempt in attempts
+        ],
+        **_paths(caller, attempts[-1] if attempts else None),
+    }
+
+
+def _visible_spec(caller: Caller, spec: Spec) -> Message:
+    visible: dict[str, Any] = {"pool": spec.pool, "cpus": spec.cpus, **spec.options}
+    visible.pop("inherits", None)
+    if "env" in visible:
+        visible["env"] = {
+            name: _MASK
+            if caller.watcher or _SECRET_NAME.search(name)
+            else _URL_PASSWORD.sub(rf"\1{_MASK}@", value)
+            for name, value in visible["env"].items()
+        }
+    if not caller.sees_arguments:
+        visible.update(
+            (key, None) for key in ("command", "cwd", "stdin", "stdout", "stderr") if key in visible
+        )
+    return visible
+
+
+def _describe_node(node: Node) -> Message:
+    load = node.loads[-1] if node.loads and node.connection == "up" else {}
+    return {
+        "name": node.name,
+        "pool": node.pool,
+        "state": node.state,
+        "reason": node_reason(node),
+        "cpus": node.info.cpus if node.info else None,
+        "cpus_used": node.cpus_taken - node.cpus_leased,
+        "memory": node.info.memory if node.info else None,
+        "memory_used": load.get("memory"),
+        "cpu_percent": load.get("cpu_percent"),
+        "jobs": len(node.jobs) - len(node.leases),
+        "changed_at": node.changed_at,
+    }
+
+
+async def nodes(caller: Caller, settled: bool = False) -> list[Message]:
+    """With `settled`, a hub that has just started first gives its nodes a moment to answer."""
+    await caller.hub.fleet.first_contact(lambda node: settled)
+    return list(map(_describe_node, caller.hub.fleet.nodes()))
+
+
+def find_node(hub: Hub, name: str, pool: str | None = None) -> Node:
+    known = [node for node in hub.fleet.nodes() if pool in (None, node.pool)]
+    found = [node for node in known if node.name == name]
+    if not found:
+        raise JobdeckError(f"there is no node {name!r}; {suggest(name, [node.name for node in known])}")
+    if len(found) > 1:
+        raise JobdeckError(f"pools {found[0].pool} and {found[1].pool} both have a node {name}; add --pool")
+    return found[0]
+
+
+def node(caller: Caller, name: str, pool: str | None = None) -> Message:
+    found = find_node(caller.hub, name, pool)
+    shell = None if caller.watcher else caller.hub.fleet.pools[found.pool].options.shell_command(name)
+    return {
+        **_describe_node(found),
+        "facts": found.info.facts if found.info else None,
+        "loads": list(found.loads),
+        "shell": shell,
+    }
+
+
+def warnings(hub: Hub) -> list[str]:
+    troubles = [f"pool {pool.name}: {pool.trouble}" for pool in hub.fleet.pools.values() if pool.trouble]
+    return [hub.config_error, *troubles] if hub.config_error else troubles
+
+
+async def events(
+    caller: Caller,
+    since: int | None = None,
+    limit: int = MAX_PAGE,
+    job: int | None = None,
+    wait: bool = False,
+) -> list[Message]:
+    """The first `limit` with an id above `since`, or without it the newest. `wait` waits for at least one."""
+    hub = caller.hub
+    where, parameters = ("id > ?", [since or 0]) if job is None else ("id > ? AND job = ?", [since or 0, job])
+    order = "DESC" if since is None else "ASC"
+    query = f"SELECT * FROM events WHERE {where} ORDER BY id {order} LIMIT {min(int(limit), MAX_PAGE)}"
+    while not (rows := hub.store.execute(query, parameters).fetchall()) and wait:
+        await hub.changes.after(hub.changes.version)
+        hub.commit()
+    return [dict(zip(_EVENT_KEYS, row, strict=True)) for row in sorted(rows)]

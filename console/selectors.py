@@ -1,0 +1,123 @@
+"""Parses selectors, and writes sets of ids as one."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from jobdeck.console.errors import JobdeckError, suggest
+from jobdeck.console.states import CAUSES, STATES
+
+KEYS = ["state", "name", "node", "pool", "batch", "cause", "exit_code", "submit"]
+MAX_TERMS = 100
+MAX_VALUES = 200
+
+Ranges = list[tuple[int, int]]
+
+
+class Term(NamedTuple):
+    key: str  # one of KEYS, or `label.K`
+    values: list[str]
+    negated: bool
+
+
+class Selector(NamedTuple):
+    ids: Ranges | None
+    last: bool
+    terms: list[Term]
+
+
+def split(text: str) -> list[str]:
+    """For a selector typed as one line."""
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise JobdeckError(f"{error} in {text!r}") from None
+
+
+def parse(words: list[str]) -> Selector:
+    """Several words of ids name all of those jobs, as `kill 3 4` is meant; all else combines by AND."""
+    ranges: Ranges = []
+    last = False
+    terms = []
+    for word in (part for typed in words for part in _separate(typed)):
+        if word == "last":
+            last = True
+        elif re.fullmatch(r"[0-9][0-9,-]*", word):
+            ranges += (_parse_range(part) for part in word.split(",") if part)
+        elif word != "all":
+            terms.append(_parse_term(word))
+    if len(terms) > MAX_TERMS or sum(len(term.values) for term in terms) > MAX_VALUES:
+        raise JobdeckError(f"a selector has at most {MAX_TERMS} terms and {MAX_VALUES} values, ids aside")
+    return Selector(merge(ranges) if ranges else None, last, terms)
+
+
+def _separate(word: str) -> list[str]:
+    """A quoted `state=failed node=a` is two terms, but `name=two words` is one."""
+    parts = word.split()
+    whole_terms = all(re.match(r"([0-9][0-9,-]*|all|last)$|[\w.-]+!?=", part) for part in parts)
+    if len(parts) > 1 and whole_terms and ("=" not in parts[0] or "=" in parts[1]):
+        return parts
+    return [word]
+
+
+def _parse_range(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,15})(?:-([0-9]{1,15}))?", text)
+    if not match or int(match[1]) > int(match[2] or match[1]):
+        raise JobdeckError(f"{text!r} is not an id or a range such as 10-20")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _parse_term(word: str) -> Term:
+    match = re.fullmatch(r"([^=!\0]+)(!?)=([^\0]{0,4096})", word.encode(errors="replace").decode())
+    if not match:
+        raise JobdeckError(
+            f"{word[:80]!r} is not a selector; give ids, last, all, or KEY=VALUE such as name=build"
+        )
+    key, negated, text = match.groups()
+    if key not in KEYS and not key.startswith("label."):
+        raise JobdeckError(f"cannot select by {key!r}; {suggest(key, [*KEYS, 'label.KEY'])}")
+    values = re.split(r",(?![^\[]*\])", text)  # a comma within brackets belongs to its pattern
+    if key in ("state", "cause"):
+        values = [
+            name for value in values for name in _known(key, value, STATES if key == "state" else CAUSES)
+        ]
+    return Term(key, values, bool(negated))
+
+
+def _known(key: str, pattern: str, names: tuple[str, ...]) -> list[str]:
+    matches = [name for name in names if fnmatchcase(name, pattern)]
+    if not matches:
+        raise JobdeckError(f"there is no {key} {pattern!r}; {suggest(pattern, list(names))}")
+    return matches
+
+
+def merge(ranges: Ranges) -> Ranges:
+    merged: Ranges = []
+    for first, last in sorted(ranges):
+        if merged and first <= merged[-1][1] + 1:
+            merged[-1] = (merged[-1][0], max(last, merged[-1][1]))
+        else:
+            merged.append((first, last))
+    return merged
+
+
+def extend(ranges: Ranges, ids: Iterable[int]) -> Ranges:
+    """Add ids, which ascend from beyond the last range."""
+    for job in ids:
+        if ranges and ranges[-1][1] == job - 1:
+            ranges[-1] = (ranges[-1][0], job)
+        else:
+            ranges.append((job, job))
+    return ranges
+
+
+def count(ranges: Ranges) -> int:
+    return sum(last - first + 1 for first, last in ranges)
+
+
+def format_ranges(ranges: Ranges) -> str:
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)

@@ -1,0 +1,1 @@
+"""The interactive console and the wall monitor."""

@@ -1,0 +1,1 @@
+"""Parts that the console and the wall draw with."""

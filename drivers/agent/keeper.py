@@ -1,0 +1,153 @@
+"""A small process that runs one job at a time and records its result, whatever becomes of the agent.
+
+Its journal is a file of frames: who it is, then each attempt before the spawn and at the end.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import select
+import signal
+import socket
+import time
+from contextlib import suppress
+
+from . import tree
+from .frames import Message, pack
+from .peer import Peer
+from .spawn import Launch, Recipe
+from .supervision import Supervision
+
+# A job that ends sooner is reported once, which saves the agent a wake-up.
+_ANNOUNCE_AFTER = 0.02
+_LONGEST_POLL = 3600.0
+
+
+class Keeper:
+    def __init__(self, listener: socket.socket, connection: socket.socket, journal: int) -> None:
+        self._listener = listener
+        self._agent: Peer | None = Peer(connection)
+        self._journal = journal
+        self._recipe: Recipe | None = None
+        self._job: Supervision | None = None
+        self._last: Message = {}
+        self._unrecorded = b""
+        self._announce_at = math.inf
+        self._earlier_cpu = 0.0
+        self._poll = select.poll()
+
+    def serve(self) -> None:
+        os.setsid()
+        tree.become_subreaper("jobdeck-keeper")
+        wakeup, wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup_writer, warn_on_full_buffer=False)
+        # Caught rather than ignored, since a job would inherit the ignoring.
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            signal.signal(number, lambda *_: None)
+        assert self._agent
+        for descriptor in (wakeup, self._listener.fileno(), self._agent.fd):
+            self._poll.register(descriptor, select.POLLIN)
+        while self._agent or self._job or self._unrecorded:
+            for descriptor, _ in self._poll.poll(self._timeout()):
+                if descriptor == wakeup:
+                    os.read(wakeup, 512)
+                elif self._agent and descriptor == self._agent.fd:
+                    self._listen()
+                elif descriptor == self._listener.fileno():
+                    self._accept()
+                    break
+            if self._job:
+                self._job.advance()
+                self._publish()
+            elif self._unrecorded:
+                self._record(b"")
+
+    def _timeout(self) -> float | None:
+        if self._job is None:
+            return 1000 if self._unrecorded else None
+        due = min(self._job.deadline, self._announce_at)
+        return max(0.0, min(due - time.monotonic(), _LONGEST_POLL)) * 1000
+
+    def _listen(self) -> None:
+        assert self._agent
+        messages = self._agent.receive()
+        if messages is None:
+            self._poll.unregister(self._agent.fd)
+            self._agent.socket.close()
+            self._agent = None
+        for message in messages or ():
+            if message["op"] == "run":
+                self._run(message)
+            elif self._job and message["token"] == self._last["token"]:
+                self._announce_at = 0
+                self._job.obey(message)
+                self._publish()
+
+    def _accept(self) -> None:
+        # What the last agent sent is acted on first, so the next one learns of every start.
+        while self._agent:
+            self._listen()
+        self._agent = Peer(self._listener.accept()[0])
+        self._poll.register(self._agent.fd, select.POLLIN)
+        self._agent.send(pack(self._last))
+
+    def _run(self, message: Message) -> None:
+        if "spec" in message:
+            self._recipe = Recipe(message["site"], message["spec"], message["context"])
+        assert self._recipe
+        token, spec = message["token"], self._recipe.spec
+        now = time.monotonic()
+        needs = [spec.get("cpus", 1), spec.get("memory", 0)]
+        self._last = {"token": token, "phase": "starting", "started": now, "needs": needs}
+        error = self._record(pack(self._last))
+        if error:
+            reason = f"cannot record the attempt on the node: {error}"
+            self._last = {"token": token, "phase": "ended", "started": now, "ended": now, "reason": reason}
+            self._last.update(cause="launch", node_fault=True)
+            self._send(self._last)
+            return
+        self._job = Supervision(Launch(self._recipe, token, message["index"], message["item"]))
+        self._announce_at = now + _ANNOUNCE_AFTER
+        if self._job.phase == "ended":
+            self._publish()
+
+    def _publish(self) -> None:
+        job = self._job
+        assert job
+        if job.phase != "ended" and self._announce_at != math.inf and time.monotonic() < self._announce_at:
+            return
+        self._announce_at = math.inf
+        report = job.report()
+        if job.phase == "ended":
+            self._earlier_cpu += job.cpu_seconds
+            self._job = None
+        else:
+            report["earlier_cpu"] = self._earlier_cpu
+            if "main" in self._last:
+                report["main"] = self._last["main"]
+            else:
+                main = tree.read_process(job.pid)
+                report["main"] = [job.pid, main.start if main else 0]
+        if report != self._last:
+            self._last = report
+            self._send(report)
+
+    def _send(self, report: Message) -> None:
+        frame = pack(report)
+        self._record(frame)
+        if self._agent:
+            self._agent.send(frame)
+
+    def _record(self, frame: bytes) -> str | None:
+        """Returns the error, if any. What a full disk refused is written when there is room."""
+        self._unrecorded += frame
+        try:
+            while self._unrecorded:
+                self._unrecorded = self._unrecorded[os.write(self._journal, self._unrecorded) :]
+        except OSError as error:
+            with suppress(OSError):
+                if os.fstat(self._journal).st_nlink == 0:  # the hub has everything, and the agent said so
+                    self._unrecorded = b""
+            return error.strerror or str(error)
+        return None

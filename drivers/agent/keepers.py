@@ -1,0 +1,102 @@
+"""The agent's hold on its keepers: forks new ones, and takes over those of an earlier agent."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import time
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+from .frames import Message, pack
+from .keeper import Keeper
+from .peer import Peer, connect, listen
+from .spool import Spool, boot_id, remove
+
+
+class KeeperHandle:
+    def __init__(self, spool: Spool, name: str, pid: int, peer: Peer | None) -> None:
+        self.name = name
+        self.pid = pid
+        self.peer = peer
+        self.token: str | None = None  # what it runs now
+        self.unacknowledged = 0
+        self.jobs_run = 0
+        self.idle_since = time.monotonic()
+        self.recipe: object = None  # the spec that it was last sent
+        self.adopted = False
+        self._spool = spool
+
+    @classmethod
+    def fork(cls, spool: Spool) -> KeeperHandle:
+        name = f"keeper-{os.urandom(6).hex()}"
+        ours, theirs = socket.socketpair()
+        try:
+            with (
+                theirs,
+                open(spool.journal(name), "ab", 0) as journal,
+                listen(spool.keeper_socket(name)) as door,
+            ):
+                journal.write(pack({"boot": boot_id()}))
+                pid = os.fork()
+                if pid == 0:
+                    _become_keeper(door, theirs, journal.fileno())
+                handle = cls(spool, name, pid, Peer(ours))
+                journal.write(pack({"pid": pid}))
+                return handle
+        except OSError:
+            ours.close()
+            cls(spool, name, 0, None).remove_if_done()
+            raise
+
+    @classmethod
+    def adopt(cls, spool: Spool, name: str) -> tuple[KeeperHandle, list[Message], bool]:
+        """Returns the handle, its attempts' records, and whether they are of this boot."""
+        header: Message = {}
+        for record in spool.read_journal(name)[:2]:
+            header.update(record)
+        handle = cls(spool, name, header.get("pid", 0), None)
+        handle.adopted = True
+        greeting: list[Message] | None = []
+        connection = connect(spool.keeper_socket(name))
+        if connection:
+            if handle.pid:
+                with suppress(ProcessLookupError):
+                    os.kill(handle.pid, signal.SIGCONT)  # a stopped keeper would never answer
+            peer = Peer(connection)
+            while greeting == []:
+                greeting = peer.receive()
+            if greeting is None:
+                connection.close()
+            else:
+                handle.peer = peer
+        # The greeting comes last for the sake of a result that a full disk kept out of the journal.
+        records = [*handle.records(), *(record for record in greeting or () if record)]
+        return handle, records, header.get("boot") == boot_id()
+
+    def records(self) -> list[Message]:
+        return [record for record in self._spool.read_journal(self.name) if "token" in record]
+
+    def send(self, message: Message) -> None:
+        if self.peer:
+            self.peer.send(pack(message))
+
+    def remove_if_done(self) -> None:
+        if self.peer is None and self.unacknowledged == 0:
+            remove(self._spool.keeper_socket(self.name))
+            remove(self._spool.journal(self.name))
+
+
+def _become_keeper(listener: socket.socket, connection: socket.socket, journal: int) -> NoReturn:
+    try:
+        keep = {0, 1, 2, listener.fileno(), connection.fileno(), journal}
+        for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - keep:
+            with suppress(OSError):
+                os.close(descriptor)
+        Keeper(listener, connection, journal).serve()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)

@@ -1,0 +1,213 @@
+"""The agent's event loop: one hub at a time on one side, keepers on the other.
+
+Nothing is replayed after a drop. Each connection opens with the state of every attempt instead,
+which also covers a crash of either end.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import select
+import socket
+import time
+
+from . import host, questions
+from .attempts import LEASE_SECONDS, Attempts, Lease
+from .frames import Message, pack
+from .keepers import KeeperHandle
+from .layout import PROTOCOL
+from .peer import Peer
+from .spool import Spool
+
+_TICK_SECONDS = 1.0
+_IDLE_PULSE_TICKS = 2
+_BATCH_SECONDS = 0.02
+_ABANDONED_SECONDS = 20.0
+_MOST_UNSENT = 4 * 1024 * 1024
+
+
+class Agent:
+    def __init__(self, spool: Spool, listener: socket.socket, login: Message) -> None:
+        self._spool = spool
+        self._epoch = spool.epoch()
+        self._listener = listener
+        self._login = login
+        self._poll = select.epoll()
+        self._poll.register(listener, select.EPOLLIN)
+        self._keepers: dict[int, KeeperHandle] = {}
+        self._attempts = Attempts(spool, self._watch_keeper)
+        self._hub: Peer | None = None
+        self._site: Message | None = None  # known once the hub has said hello
+        self._recipes: dict[str, Message] = {}
+        self._blocked = False
+        self._load = host.LoadMeter()
+        self._flush_at = math.inf
+        self._ticks = 0
+        self._needed_at = time.monotonic()
+        self._quitting = False
+
+    def serve(self) -> None:
+        attempts = self._attempts
+        attempts.recover()
+        tick_at = time.monotonic() + _TICK_SECONDS
+        while not self._quitting:
+            due = min(tick_at, self._flush_at, attempts.leases[0].expires if attempts.leases else math.inf)
+            timeout = 0.02 if attempts.orphaned else max(0.0, due - time.monotonic())
+            for descriptor, _ in self._poll.poll(timeout):
+                if descriptor in self._keepers:
+                    self._hear_keeper(self._keepers[descriptor])
+                elif self._hub and descriptor == self._hub.fd:
+                    self._hear_hub()
+                elif descriptor == self._listener.fileno():
+                    self._accept()
+                    break  # descriptors have changed hands
+            if attempts.orphaned:
+                attempts.end_orphans()
+            attempts.start_what_fits()
+            now = time.monotonic()
+            self._report(now)
+            if now >= tick_at:
+                tick_at = now + _TICK_SECONDS
+                self._tick(now)
+        attempts.retire_spare_keepers(everyone=True)
+
+    def _watch_keeper(self, keeper: KeeperHandle, watched: bool) -> None:
+        assert keeper.peer
+        if watched:
+            self._keepers[keeper.peer.fd] = keeper
+            self._poll.register(keeper.peer.fd, select.EPOLLIN)
+        else:
+            del self._keepers[keeper.peer.fd]
+            self._poll.unregister(keeper.peer.fd)
+
+    def _hear_keeper(self, keeper: KeeperHandle) -> None:
+        assert keeper.peer
+        reports = keeper.peer.receive()
+        if reports is None:
+            self._attempts.keeper_died(keeper)
+        for report in reports or ():
+            self._attempts.note(report)
+
+    def _accept(self) -> None:
+        self._drop_hub()
+        connection = self._listener.accept()[0]
+        connection.setblocking(False)
+        self._hub = Peer(connection)
+        self._poll.register(connection, select.EPOLLIN)
+
+    def _drop_hub(self) -> None:
+        """Leases lapse with the connection: the next one tells the hub that they never started."""
+        if self._hub:
+            self._poll.unregister(self._hub.fd)
+            self._hub.socket.close()
+        self._hub = self._site = None
+        self._blocked = False
+        self._attempts.leases.clear()
+        self._recipes = {}
+
+    def _send(self, frame: bytes = b"") -> None:
+        if self._hub:
+            self._hub.send(frame)
+            if self._blocked != bool(self._hub.unsent):
+                self._blocked = not self._blocked
+                self._poll.modify(self._hub.fd, select.EPOLLIN | (select.EPOLLOUT if self._blocked else 0))
+
+    def _hear_hub(self) -> None:
+        assert self._hub
+        self._send()
+        messages = self._hub.receive()
+        if messages is None:
+            self._drop_hub()
+        for message in messages or ():
+            op = message["op"]
+            if op == "hello":
+                self._welcome(message)
+            elif op == "start":
+                self._take_leases(message)
+            elif op == "order":
+                self._attempts.order(message)
+                self._flush_at = 0
+            elif op == "acknowledge":
+                self._attempts.acknowledge(message["tokens"])
+            elif op == "ask":
+                answer, blob = questions.answer(message, self._attempts)
+                self._send(pack({"op": "answer", "id": message["id"], **answer}, blob))
+            elif op == "quit":
+                self._quitting = not self._attempts.live
+
+    def _welcome(self, hello: Message) -> None:
+        facts = host.facts()
+        # `jobdeck agent --cpus` speaks for one node, so it goes before the pool's setting.
+        facts["cpus"] = self._login["cpus"] or hello["cpus"] or facts["cpus"]
+        facts["memory"] = hello["memory"] or facts["memory"]
+        self._attempts.capacity = (facts["cpus"], facts["memory"])
+        home = os.path.expanduser("~")
+        root = self._spool.folder
+        if hello["work_root"]:
+            work_root = os.path.join(home, os.path.expanduser(hello["work_root"]))
+            root = os.path.join(work_root, hello["hub"], os.path.basename(root))
+        self._site = {"root": root, "home": home}
+        self._attempts.outbox.clear()
+        welcome = {
+            "op": "welcome",
+            "protocol": PROTOCOL,
+            "epoch": self._epoch,
+            "site": self._site,
+            "facts": facts,
+        }
+        reports = self._attempts.reports()
+        self._send(pack({**welcome, "trouble": self._trouble(), "now": time.monotonic(), "reports": reports}))
+
+    def _take_leases(self, message: Message) -> None:
+        # The last batch's recipes are reused, which spares the keepers from being sent them again.
+        self._recipes = {
+            key: self._recipes.get(key)
+            or {"site": self._site, "spec": spec, "context": message["contexts"].get(submit) or self._login}
+            for key, (submit, spec) in message["specs"].items()
+        }
+        expires = time.monotonic() + LEASE_SECONDS
+        for token, key, index, item in message["jobs"]:
+            self._attempts.leases.append(Lease(token, self._recipes[key], index, item, expires))
+
+    def _report(self, now: float) -> None:
+        """While leases keep the slots busy, reports wait a moment so that the hub commits many at once."""
+        outbox = self._attempts.outbox
+        if not outbox or self._site is None:
+            self._flush_at = math.inf
+            return
+        self._flush_at = min(self._flush_at, now + _BATCH_SECONDS)
+        if now >= self._flush_at or not self._attempts.leases:
+            self._send(pack({"op": "reports", "now": now, "reports": list(outbox.values())}))
+            outbox.clear()
+            self._flush_at = math.inf
+
+    def _trouble(self) -> str | None:
+        assert self._site
+        trouble, self._attempts.trouble = self._attempts.trouble, None
+        root = self._site["root"]
+        return host.disk_trouble({self._spool.folder, f"{root}/logs", f"{root}/work"}) or trouble
+
+    def _tick(self, now: float) -> None:
+        attempts = self._attempts
+        attempts.sample()
+        attempts.retire_spare_keepers()
+        self._ticks += 1
+        if not os.path.exists(self._spool.lock):
+            # With the folder went the record of what has started. The next agent has a new epoch.
+            self._quitting = True
+            return
+        if self._hub or attempts.live:
+            self._needed_at = now
+        elif now - self._needed_at > _ABANDONED_SECONDS:
+            self._quitting = True
+        wanted = attempts.live or self._ticks % _IDLE_PULSE_TICKS == 0
+        if self._hub and self._site and wanted and len(self._hub.unsent) < _MOST_UNSENT:
+            usage = {
+                token: [*watch.recording.samples[-1][1:3], round(watch.cpu_seconds, 2), watch.peak_memory]
+                for token, attempt in attempts.live.items()
+                if (watch := attempt.watch) and watch.recording.samples
+            }
+            self._send(
+                pack({"op": "pulse", "load": self._load.read(), "usage": usage, "trouble": self._trouble()})
+            )

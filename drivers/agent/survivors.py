@@ -1,0 +1,46 @@
+"""Ends what is left of a job whose keeper died."""
+
+from __future__ import annotations
+
+import os
+import signal
+from pathlib import Path
+
+from . import tree
+from .layout import TOKEN_VARIABLE
+
+
+class Survivors:
+    def __init__(self, token: str, main: list[int] | None, sampled: set[tuple[int, int]]) -> None:
+        self._variable = f"{TOKEN_VARIABLE}={token}".encode()
+        self._main_pid, self._main_start = main or (-1, 0)
+        self._known = sampled
+
+    def kill(self, keepers: set[int]) -> list[tree.Process]:
+        """Returns those that were still there. `keepers` are the agent's children that are no orphans."""
+        processes = tree.all_processes()
+        # A pid is not reused while a session bears it, so only a new process under it rules the session out.
+        reused = any(p.pid == self._main_pid and p.start != self._main_start for p in processes)
+        roots = [
+            process
+            for process in processes
+            if not process.dead
+            and process.pid not in keepers
+            and (
+                process.ppid == os.getpid()
+                or process.identity in self._known
+                or (process.session == self._main_pid and not reused)
+                or self._has_token(process.pid)
+            )
+        ]
+        below = tree.generations((process.pid for process in roots), processes)
+        left = sorted({*roots, *(process for generation in below for process in generation)})
+        self._known.update(process.identity for process in left)
+        tree.send(left, signal.SIGKILL)
+        return left
+
+    def _has_token(self, pid: int) -> bool:
+        try:
+            return self._variable in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+        except OSError:
+            return False

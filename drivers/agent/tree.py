@@ -1,0 +1,166 @@
+"""Finds, stops, continues and signals the descendants of a process."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_TICKS = os.sysconf("SC_CLK_TCK")
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+# A process in D runs no code of its own before it meets the signal, and may stay there for long.
+_AT_REST = "TtZXD"
+_SETTLE_SECONDS = 2.0
+
+
+class Process(NamedTuple):
+    pid: int
+    name: str
+    state: str
+    ppid: int
+    group: int
+    session: int
+    reaped_cpu: float
+    threads: int
+    start: int
+    memory: int
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        return self.pid, self.start
+
+    @property
+    def dead(self) -> bool:
+        # A leader that has exited reads as a zombie while its other threads run on.
+        return self.state in "ZX" and self.threads <= 1
+
+
+def become_subreaper(name: str) -> None:
+    """Orphans among the descendants then come to this process, so none leaves the tree."""
+    prctl = ctypes.CDLL(None, use_errno=True).prctl
+    if prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+    prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def read_process(pid: int) -> Process | None:
+    try:
+        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            line = os.read(descriptor, 2048)
+        finally:
+            os.close(descriptor)
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return None
+    head, _, tail = line.rpartition(b") ")
+    fields = tail.split(maxsplit=22)
+    return Process(
+        pid,
+        head.partition(b"(")[2].decode(errors="replace"),
+        fields[0].decode(),
+        int(fields[1]),
+        int(fields[2]),
+        int(fields[3]),
+        (int(fields[13]) + int(fields[14])) / _TICKS,
+        int(fields[17]),
+        int(fields[19]),
+        int(fields[21]) * _PAGE,
+    )
+
+
+def is_alive(pid: int, start: int) -> bool:
+    process = read_process(pid)
+    return process is not None and process.start == start and not process.dead
+
+
+def all_processes() -> list[Process]:
+    found = (read_process(int(name)) for name in os.listdir("/proc") if name.isdigit())
+    return [process for process in found if process]
+
+
+def generations(roots: Iterable[int], processes: list[Process] | None = None) -> list[list[Process]]:
+    """The living descendants of `roots`: children, then grandchildren, and so on."""
+    children: dict[int, list[Process]] = {}
+    for process in all_processes() if processes is None else processes:
+        children.setdefault(process.ppid, []).append(process)
+    found = []
+    parents = list(roots)
+    while parents:
+        generation = [child for parent in parents for child in children.pop(parent, ())]
+        found.append([process for process in generation if not process.dead])
+        parents = [process.pid for process in generation]
+    return [generation for generation in found if generation]
+
+
+def descendants(root: int) -> list[Process]:
+    return [process for generation in generations([root]) for process in generation]
+
+
+def send(processes: Iterable[Process], number: int) -> list[Process]:
+    """Returns those that we may not signal."""
+    refused = []
+    for process in processes:
+        try:
+            os.kill(process.pid, number)
+        except ProcessLookupError:
+            pass
+        except PermissionError:
+            refused.append(process)
+    return refused
+
+
+def kill(processes: list[Process], spare_group: int) -> list[Process]:
+    """Whole groups go first, which catches children forked since the scan."""
+    for group in {process.group for process in processes} - {0, spare_group}:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, signal.SIGKILL)
+    return send(processes, signal.SIGKILL)
+
+
+def freeze(root: int) -> tuple[list[Process], list[Process]]:
+    """Returns the processes that this call stopped, parents first, and those that it may not.
+
+    Each generation has stopped before the next is signalled. A shell that saw its child stop would
+    run its next line.
+    """
+    stopped: list[Process] = []
+    refused: list[Process] = []
+    seen: set[tuple[int, int]] = set()
+    while True:
+        seen_before, refused_before = len(seen), len(refused)
+        for generation in generations([root]):
+            new = [process for process in generation if process.identity not in seen]
+            seen.update(process.identity for process in new)
+            moving = [process for process in new if process.state != "T"]
+            denied = send(moving, signal.SIGSTOP)
+            signalled = [process for process in moving if process not in denied]
+            _wait_for_rest(signalled)
+            stopped += signalled
+            refused += denied
+        # What cannot be stopped may fork for ever.
+        if len(seen) == seen_before or len(refused) > refused_before:
+            return stopped, refused
+
+
+def _wait_for_rest(processes: list[Process]) -> None:
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    for process in processes:
+        while (now := read_process(process.pid)) and now.state not in _AT_REST:
+            if time.monotonic() > deadline:
+                return
+            time.sleep(0.0002)
+
+
+def thaw(stopped: list[Process]) -> None:
+    send((process for process in reversed(stopped) if is_alive(*process.identity)), signal.SIGCONT)
+
+
+def describe(processes: list[Process], most: int = 5) -> str:
+    names = ", ".join(f"{process.name} (pid {process.pid})" for process in processes[:most])
+    return names if len(processes) <= most else f"{names} and {len(processes) - most} more"

@@ -1,0 +1,1 @@
+"""The link to an agent on the hub's own machine."""

@@ -1,0 +1,88 @@
+"""Runs jobs through agents, whichever link reaches them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.model import Launch, Order
+from jobdeck.drivers.nodes.link import Channel, Link
+from jobdeck.drivers.nodes.options import NodeOptions
+from jobdeck.drivers.nodes.session import Session
+from jobdeck.drivers.protocol import Capability, DriverError, PoolContext
+
+_DISMISS_SECONDS = 5.0
+
+
+class NodeDriver:
+    capabilities: frozenset[Capability] = frozenset({"freeze", "tree", "lease"})
+
+    def __init__(self, link: Link, options: NodeOptions, context: PoolContext) -> None:
+        self._link = link
+        self._options = options
+        self._context = context
+        self._sessions: dict[str, Session] = {}
+        self._dismissed = False
+
+    async def run(self) -> None:
+        await self._link.run(self._serve)
+
+    async def _serve(self, node: str, channel: Channel) -> None:
+        while earlier := self._sessions.get(node):
+            earlier.end("reconnecting")
+            await earlier.ended.wait()
+        session = self._sessions[node] = Session(node, channel, self._options, self._context)
+        try:
+            reason = await session.run()
+        finally:
+            del self._sessions[node]
+        self._context.listener.node_unreachable(node, reason)
+        if self._dismissed:
+            await asyncio.Future()  # the link would dial again, and that starts an agent
+
+    def _send(self, node: str, message: Message) -> None:
+        if session := self._sessions.get(node):
+            session.send(message)
+
+    def start(self, node: str, launches: Sequence[Launch]) -> None:
+        specs = {launch.spec_id: (str(launch.submit_id), launch.spec) for launch in launches}
+        contexts = {launch.submit_id: launch.context for launch in launches if launch.context}
+        jobs = [(launch.token, str(launch.spec_id), launch.position, launch.item) for launch in launches]
+        self._send(node, {"op": "start", "specs": specs, "contexts": contexts, "jobs": jobs})
+
+    def act(self, node: str, token: str, order: Order) -> None:
+        self._send(node, {"op": "order", "token": token, **order._asdict()})
+
+    def acknowledge(self, node: str, tokens: Sequence[str]) -> None:
+        self._send(node, {"op": "acknowledge", "tokens": tokens})
+
+    def reconnect(self) -> None:
+        self._link.reconnect()
+
+    async def _ask(self, node: str, what: str, **details: object) -> Message:
+        if node not in self._sessions:
+            raise DriverError(f"{node} is out of reach")
+        return await self._sessions[node].ask(what, **details)
+
+    async def read_output(self, node: str, path: str, start: int, offset: int, size: int) -> Message:
+        return await self._ask(node, "read", path=path, start=start, offset=offset, size=size)
+
+    async def read_samples(
+        self, node: str, token: str, generation: int | None, count: int, fresh: bool
+    ) -> Message:
+        return await self._ask(node, "samples", token=token, generation=generation, count=count, fresh=fresh)
+
+    async def signal_process(self, node: str, token: str, pid: int, signal: str) -> Message:
+        return await self._ask(node, "signal", token=token, pid=pid, signal=signal)
+
+    async def dismiss(self) -> None:
+        self._dismissed = True
+        sessions = list(self._sessions.values())
+        for session in sessions:
+            session.send({"op": "quit"})
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DISMISS_SECONDS):
+                for session in sessions:
+                    await session.ended.wait()

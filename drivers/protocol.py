@@ -1,0 +1,123 @@
+"""What the hub asks of a driver, and what a driver tells the hub."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.model import Launch, Order, Report
+
+Capability = Literal["freeze", "tree", "lease"]
+
+
+class DriverError(Exception):
+    """A request could not be served; the text is for the operator."""
+
+
+class NodeInfo(NamedTuple):
+    """A node that is in reach."""
+
+    cpus: int
+    memory: int
+    # While the epoch stays the same, a token that the node does not list has never started there.
+    epoch: str
+    site: Message  # what is needed, later too, to find an attempt's files
+    facts: Message
+    trouble: str | None  # why it takes no jobs
+
+
+class Question(NamedTuple):
+    """Something that only an operator can settle."""
+
+    node: str
+    kind: Literal["host_key", "secret"]  # answered with "yes" or "no", or with the secret
+    text: str
+
+
+class Listener(Protocol):
+    """The hub, as one pool's driver sees it."""
+
+    def node_connecting(self, node: str, reason: str | None = None) -> None: ...
+
+    def node_unreachable(self, node: str, reason: str) -> None: ...
+
+    def node_up(self, node: str, info: NodeInfo, reports: list[Report]) -> None:
+        """`reports` has every attempt that the node knows of, so this is also the recovery."""
+
+    def node_pulse(
+        self, node: str, load: Message, usage: dict[str, list[float]], trouble: str | None
+    ) -> None:
+        """`usage` gives each token's CPU percent, memory, CPU seconds and peak memory."""
+
+    def attempts_changed(self, node: str, reports: list[Report]) -> None: ...
+
+    def pool_trouble(self, reason: str | None) -> None:
+        """Something that concerns no one node, such as a server out of reach; None once it is over."""
+
+    async def ask_operator(self, question: Question) -> str:
+        """Waits for as long as it takes. Meanwhile the question shows as the node's reason."""
+
+
+@dataclass(frozen=True)
+class PoolContext:
+    name: str
+    hub_id: str
+    state_folder: Path
+    listener: Listener
+    leftover_nodes: tuple[str, ...] = ()  # no longer in the config, but still to be reached for their jobs
+
+
+class Driver(Protocol):
+    """The plain methods never block, and do nothing for a node out of reach: `node_up` settles that later."""
+
+    capabilities: frozenset[Capability]
+
+    async def run(self) -> None:
+        """Reach the nodes and keep them in reach, until cancelled."""
+
+    def start(self, node: str, launches: Sequence[Launch]) -> None:
+        """A token that the node has seen before is ignored."""
+
+    def act(self, node: str, token: str, order: Order) -> None: ...
+
+    def acknowledge(self, node: str, tokens: Sequence[str]) -> None:
+        """These results are committed, so the node may forget them."""
+
+    def reconnect(self) -> None:
+        """An operator is here and may have mended something: try again what had been given up."""
+
+    async def read_output(self, node: str, path: str, start: int, offset: int, size: int) -> Message:
+        """Gives `offset`, `size` and `blob`, of the output that begins at `start` in the file."""
+
+    async def read_samples(
+        self, node: str, token: str, generation: int | None, count: int, fresh: bool
+    ) -> Message:
+        """Gives the changes of a `Recording`."""
+
+    async def signal_process(self, node: str, token: str, pid: int, signal: str) -> Message: ...
+
+    async def dismiss(self) -> None:
+        """End whatever was left running on the nodes for this hub's sake."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolOptions:
+    """A pool's entry in the config. The entry point of each driver names a subclass."""
+
+    driver: str
+    shared_filesystem: bool = False
+
+    def node_names(self, pool: str) -> list[str] | None:
+        """None where nodes join by themselves."""
+        return None
+
+    def shell_command(self, node: str) -> list[str] | None:
+        """What opens a shell on the node from the hub's machine; empty for that machine itself."""
+        return None
+
+    def create(self, context: PoolContext) -> Driver:
+        """The driver's libraries are imported here, so that a config can be read without them."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""The link to agents that dial out to a Redis server."""

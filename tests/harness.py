@@ -1,0 +1,165 @@
+"""A hub of its own for each test, driven through the real command line or its socket."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+
+from jobdeck.console.client import Client
+from jobdeck.console.endpoint import Endpoint
+
+ROOT = Path(__file__).parent.parent
+JOBDECK = str(Path(sys.executable).with_name("jobdeck"))
+
+
+def eventually(condition, timeout=60):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + timeout
+    pause = 0.005
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still {value!r} after {timeout}s"
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.1)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def kill_outright(pid):
+    os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not is_alive(pid))
+
+
+class Deck:
+    """All of it lives under `folder`: the hub in `home`, and the place to submit from in `work`."""
+
+    def __init__(self, folder, command=JOBDECK):
+        self.folder = Path(folder)
+        self.home = self.folder / "home"
+        self.work = self.folder / "work"
+        self.home.mkdir(parents=True, exist_ok=True)
+        self.work.mkdir(exist_ok=True)
+        self.command = command
+        self.environment = {name: value for name, value in os.environ.items() if not name.startswith("SSH_")}
+        self.environment["JOBDECK_HOME"] = str(self.home)
+        self._background = []
+
+    def configure(self, **config):
+        draft = self.home / "config.new"
+        draft.write_text(yaml.safe_dump(config, sort_keys=False))
+        draft.replace(self.home / "config.yaml")
+
+    def start(self, *words, env=None, **options):
+        """A command in the background, which `close` ends."""
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        options = {"cwd": self.work, "text": True, **pipes, **options}
+        process = subprocess.Popen(self._argv(words), env={**self.environment, **(env or {})}, **options)
+        self._background.append(process)
+        return process
+
+    def cli(self, *words, code=0, env=None, **options):
+        """`code` is the exit code to expect, or None for any."""
+        options = {"cwd": self.work, "text": True, "timeout": 120, **options}
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        environment = {**self.environment, **(env or {})}
+        done = subprocess.run(self._argv(words), env=environment, capture_output=True, **options)
+        assert code in (None, done.returncode), f"{words} gave {done.returncode}: {done.stdout}{done.stderr}"
+        return done
+
+    def _argv(self, words):
+        return [self.command, *(word if isinstance(word, bytes) else str(word) for word in words)]
+
+    def json(self, verb, *words, **options):
+        return json.loads(self.cli(verb, "--json", *words, **options).stdout)
+
+    def run(self, *words, **options):
+        """Submits, and returns the first id."""
+        return int(self.cli("run", *words, **options).stdout.partition("-")[0])
+
+    def shell(self, text, *options):
+        return self.run(*options, "--shell", "--", text)
+
+    def endpoint(self, **options):
+        endpoint = Endpoint(**options)
+        endpoint.folder, endpoint.config = str(self.home), str(self.home / "config.yaml")
+        return endpoint
+
+    def ask(self, op, **arguments):
+        """One request to the running hub, far quicker than a command."""
+        with contextlib.closing(Client.join(self.endpoint(), first_time=False)) as client:
+            return client.call(op, **arguments)
+
+    def job(self, job):
+        return self.ask("show", job=job)
+
+    def reach(self, job, *states):
+        return eventually(lambda: (found := self.job(job))["state"] in states and found)
+
+    def finish(self, job):
+        return self.reach(job, "succeeded", "failed", "killed", "skipped")
+
+    def output(self, job, *options):
+        return self.cli("logs", job, *options).stdout
+
+    def processes(self, job, count=1):
+        """The job's tree, once it has that many processes."""
+        return eventually(lambda: len(found := self.ask("tree", job=job)["processes"]) >= count and found)
+
+    def node(self, name):
+        return next((node for node in self.ask("nodes") if node["name"] == name), None)
+
+    def node_reaches(self, name, state):
+        return eventually(lambda: (node := self.node(name)) and node["state"] == state and node)
+
+    @property
+    def hub_pid(self):
+        return self.json("hub", "status")["pid"]
+
+    def agent_pid(self, node):
+        return self.ask("node", name=node)["facts"]["agent_pid"]
+
+    def close(self):
+        """Ends all that the test started, and fails on any crash that was logged."""
+        for process in self._background:
+            process.kill()
+            process.communicate()
+        end_processes_under(self.folder)
+        logs = [*self.home.glob("hub.log"), *self.folder.glob("**/agent.log")]
+        crashes = [text for log in logs if "Traceback" in (text := log.read_text(errors="replace"))]
+        assert not crashes, crashes[0]
+
+
+def end_processes_under(folder):
+    """Hubs, agents and keepers detach, but each has a path under the test's own folder as an argument."""
+    while True:
+        mine = [
+            process
+            for process in psutil.process_iter(["cmdline"])
+            if "-m" in (words := process.info["cmdline"] or ())
+            and any(word.startswith(f"{folder}/") for word in words)
+            and process.pid != os.getpid()
+        ]
+        if not mine:
+            return
+        doomed = []
+        for process in mine:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.suspend()
+                doomed += [*process.children(recursive=True), process]
+        for process in doomed:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        eventually(lambda doomed=doomed: not any(is_alive(process.pid) for process in doomed))
