@@ -1,27 +1,70 @@
 """Brings the programs that tests need into .build/tools, without root and without starting a service."""
 
+import functools
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.harness import ROOT
 
 TOOLS = ROOT / ".build" / "tools"
-# program: its Debian package
-PACKAGES = {"redis-server": "redis-server", "sshd": "openssh-server", "tmux": "tmux", "xz": "xz-utils"}
+# program or library: its Debian package
+PACKAGES = {
+    "redis-server": "redis-server",
+    "sshd": "openssh-server",
+    **dict.fromkeys(("ssh", "ssh-add", "ssh-agent", "ssh-keygen"), "openssh-client"),
+    "libnss_wrapper.so": "libnss-wrapper",
+    "tcsh": "tcsh",
+    "tmux": "tmux",
+    "xz": "xz-utils",
+}
+SEARCH_PATH = os.pathsep.join([f"{TOOLS}/bin", os.environ["PATH"], "/usr/sbin"])
 
 
 def find(name):
-    return shutil.which(name, path=os.pathsep.join([f"{TOOLS}/bin", os.environ["PATH"], "/usr/sbin"]))
+    if name.endswith(".so"):
+        found = (path for root in (TOOLS / "root", Path("/")) for path in root.glob(f"usr/lib*/*/{name}"))
+        return next(map(str, found), None)
+    return shutil.which(name, path=SEARCH_PATH)
 
 
 def program(name):
     """Its path. Skips the test by name where it could not be had."""
-    return find(name) or pytest.skip(f"needs {name}")
+    return find(name) or _skip(name)
+
+
+def oldest_python():
+    """The oldest Python that a node may have."""
+    return _find_python39() or _skip("Python 3.9")
+
+
+def _skip(name):
+    pytest.skip(f"needs {name}, which `python -m tests.servers.provide` tries to fetch")
+
+
+@functools.cache
+def _find_python39():
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    fetched = TOOLS.glob("python3.9/bin/python3.9")
+    for candidate in filter(None, [*fetched, *pyenv.glob("versions/3.9*/bin/python3.9"), find("python3.9")]):
+        # A version manager's shim may be there without the Python, and needs the user's environment.
+        if os.access(candidate, os.X_OK):
+            asked = subprocess.run(
+                [candidate, "-c", "import sys; print(sys.executable)"], capture_output=True
+            )
+            if asked.returncode == 0:
+                return os.fsdecode(asked.stdout.strip())
+    return None
+
+
+def _fetch_python39():
+    place = ["--root-prefix", TOOLS / "mamba", "--prefix", TOOLS / "python3.9"]
+    subprocess.run(["micromamba", "create", "-qy", *place, "-c", "conda-forge", "python=3.9"], check=True)
 
 
 def _unpack_from_debian(names):
@@ -36,7 +79,7 @@ def _unpack_from_debian(names):
     for package in (apt / "archives").glob("*.deb"):
         subprocess.run(["dpkg-deb", "-x", package, root], check=True)
     libraries = os.pathsep.join(str(folder) for folder in root.glob("**/lib/*-linux-gnu"))
-    for name in names:
+    for name in (name for name in names if not name.endswith(".so")):
         real = next(path for path in root.glob(f"**/*bin/{name}") if path.is_file())
         wrapper = TOOLS / "bin" / name
         wrapper.write_text(
@@ -45,13 +88,18 @@ def _unpack_from_debian(names):
         wrapper.chmod(0o755)
 
 
-def main():
-    missing = [name for name in PACKAGES if not find(name)]
+def _try_to_fetch(what, fetch):
     try:
-        if missing:
-            _unpack_from_debian(missing)
+        fetch()
     except (OSError, subprocess.CalledProcessError) as error:
-        print(f"could not fetch {', '.join(missing)}, so their tests are skipped: {error}", file=sys.stderr)
+        print(f"could not fetch {what}, so some tests are skipped: {error}", file=sys.stderr)
+
+
+def main():
+    if missing := [name for name in PACKAGES if not find(name)]:
+        _try_to_fetch(", ".join(missing), lambda: _unpack_from_debian(missing))
+    if not _find_python39():
+        _try_to_fetch("Python 3.9", _fetch_python39)
 
 
 if __name__ == "__main__":
