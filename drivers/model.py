@@ -91,7 +91,7 @@ _DEFAULTS = {each.name: getattr(JobSpec(command="-"), each.name) for each in fie
 
 class Launch(NamedTuple):
     token: str
-    spec_id: int
+    spec_key: str  # equal for launches with the same spec
     spec: Message
     submit_id: int
     context: Message | None  # the submitter's folder, umask and environment, where the pool shares them

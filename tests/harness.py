@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -40,6 +42,10 @@ def is_alive(pid):
 def kill_outright(pid):
     os.kill(pid, signal.SIGKILL)
     eventually(lambda: not is_alive(pid))
+
+
+def numbers_in(path):
+    return [int(word) for word in path.read_text().split()] if path.exists() else []
 
 
 class Deck:
@@ -91,6 +97,25 @@ class Deck:
 
     def shell(self, text, *options):
         return self.run(*options, "--shell", "--", text)
+
+    def gated(self, then="exit 0", *options):
+        """A job that runs until the test makes the file that is returned with its id."""
+        gate = self.folder / f"gate-{os.urandom(4).hex()}"
+        job = self.run(*options, "--", "sh", "-c", f'until [ -e "$0" ]; do sleep 0.02; done; {then}', gate)
+        self.reach(job, "running")
+        return job, gate
+
+    def on_terminal(self, *words, typed=""):
+        """Returns the exit code and all that the command wrote to its terminal."""
+        ours, theirs = pty.openpty()
+        process = self.start(*words, stdin=theirs, stdout=theirs, stderr=theirs)
+        os.close(theirs)
+        os.write(ours, typed.encode())
+        shown = b""
+        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+            while data := terminal.read(65536):
+                shown += data
+        return process.wait(), shown.decode()
 
     def endpoint(self, **options):
         endpoint = Endpoint(**options)
@@ -163,3 +188,14 @@ def end_processes_under(folder):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         eventually(lambda doomed=doomed: not any(is_alive(process.pid) for process in doomed))
+
+
+def build_wheel(folder):
+    """From a copy, so that no earlier build in the checkout can add to it."""
+    source = folder / "source"
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "tests")
+    )
+    pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
+    subprocess.run([*pip, "--wheel-dir", folder, source], check=True)
+    return next(folder.glob("jobdeck-*.whl"))

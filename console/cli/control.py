@@ -8,7 +8,7 @@ from jobdeck.console.cli.call import SELECTOR_HELP, Call, Parser, checked, warn
 from jobdeck.console.describe import receipt_lines
 from jobdeck.console.errors import NOT_ALL_SUCCEEDED
 from jobdeck.console.text import plural, printable
-from jobdeck.drivers.units import parse_duration
+from jobdeck.drivers.units import parse_duration, parse_size
 
 
 def _shared_options(parser: Parser) -> None:
@@ -51,11 +51,14 @@ def retry_options(parser: Parser) -> None:
     _shared_options(parser)
     parser.add_argument("--force", action="store_true", help="also jobs that succeeded")
     parser.add_argument("--may-run-twice", action="store_true", help="also jobs whose node is out of reach")
-    parser.examples("retry batch=nightly state=failed")
+    parser.add_argument("--memory", type=checked(parse_size), metavar="SIZE", help="a new memory limit")
+    parser.add_argument("--avoid", action="append", default=[], metavar="NODE", help="not on this node")
+    parser.examples("retry cause=memory --memory 16G", "retry batch=nightly state=failed")
 
 
 def retry(call: Call) -> int:
-    return _act(call, "retry", loses_work=True, force=call.args.force, may_run_twice=call.args.may_run_twice)
+    options = {key: getattr(call.args, key) for key in ("force", "may_run_twice", "memory", "avoid")}
+    return _act(call, "retry", loses_work=True, **options)
 
 
 def kill_options(parser: Parser) -> None:

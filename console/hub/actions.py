@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 
 from jobdeck.console import selectors
@@ -58,6 +59,8 @@ async def act(
     force: bool = False,
     may_run_twice: bool = False,
     grace: float = 10.0,
+    memory: int | None = None,
+    avoid: Sequence[str] = (),
 ) -> Message:
     """In the receipt of a dry run, each group's state is the present one. `targets` is a selector."""
     hub = caller.hub
@@ -65,7 +68,7 @@ async def act(
     events: dict[str, lifecycle.Event] = {
         "hold": lifecycle.Hold(evict, grace),
         "release": lifecycle.Release(),
-        "retry": lifecycle.Retry(force, may_run_twice),
+        "retry": lifecycle.Retry(force, may_run_twice, memory=memory, avoid=tuple(avoid)),
         "kill": lifecycle.Kill(grace),
     }
     if action not in events:
@@ -80,7 +83,7 @@ async def act(
             try:
                 job, event = _prepare(hub, job, events[action], targets if dry_run else [])
                 if dry_run:
-                    new, _ = lifecycle.step(job, hub.store.spec(job.spec).options, event, 0.0)
+                    new, _ = lifecycle.step(job, hub.store.spec_of(job).options, event, 0.0)
                 else:
                     new = hub.ledger.apply(job, event, caller.actor)
             except lifecycle.Refused as refusal:
@@ -105,7 +108,7 @@ def _prepare(
     hub: Hub, job: Job, event: lifecycle.Event, assumed: selectors.Ranges
 ) -> tuple[Job, lifecycle.Event]:
     """Adds what the lifecycle cannot know. A dry run takes the jobs in `assumed` as retried already."""
-    spec = hub.store.spec(job.spec)
+    spec = hub.store.spec_of(job)
     if isinstance(event, lifecycle.Hold) and job.started_at and job.placed and not event.evict:
         if "freeze" not in hub.fleet.pools[spec.pool].driver.capabilities:
             raise lifecycle.Refused("its pool cannot freeze a running job; --evict ends it and holds it")

@@ -44,7 +44,7 @@ CREATE TABLE jobs (
     state TEXT, attempt INTEGER DEFAULT 0, site INTEGER, placed INTEGER DEFAULT 0, cause TEXT, reason TEXT,
     exit_code INTEGER, signal TEXT, started_at REAL, ended_at REAL, cpu_user REAL, cpu_system REAL,
     peak_memory INTEGER, details TEXT, retries_used INTEGER DEFAULT 0, not_before REAL, blocked INTEGER,
-    pending TEXT, grace REAL, serial INTEGER DEFAULT 0,
+    override TEXT, pending TEXT, grace REAL, serial INTEGER DEFAULT 0,
     lane INTEGER  -- set only while the job could be placed
 );
 CREATE INDEX jobs_by_state ON jobs (state);

@@ -58,7 +58,7 @@ class Fleet:
         """Returns the pools that are gone from the config but still have jobs."""
         revived = []
         for job in self._ledger.placed.values():
-            spec = self._store.spec(job.spec)
+            spec = self._store.spec_of(job)
             if spec.pool not in self.pools:
                 query = "SELECT folder, options FROM pools WHERE name = ?"
                 folder, written = map(json.loads, self._store.execute(query, (spec.pool,)).fetchone())
@@ -113,6 +113,14 @@ class Fleet:
             pool.driver.start(node, launches)
 
     def _launch(self, pool: Pool, job: Job) -> Launch:
-        spec = self._store.spec(job.spec)
+        spec = self._store.spec_of(job)
         context = self._store.context(spec.submit) if spec.options.get("inherits") else None
-        return Launch(pool.token(job), spec.id, spec.options, spec.submit, context, job.position, job.item)
+        return Launch(
+            pool.token(job),
+            f"{spec.id}/{spec.lane}",
+            spec.options,
+            spec.submit,
+            context,
+            job.position,
+            job.item,
+        )

@@ -32,6 +32,7 @@ class Job(NamedTuple):
     peak_memory: int | None = None
     details: str | None = None  # JSON, for what few attempts have
     retries_used: int = 0
+    override: str | None = None  # JSON: where this job departs from its spec
     not_before: float | None = None
     blocked: bool = False  # by its dependencies
     pending: str | None = None  # hold, release, evict or kill, until the node confirms it

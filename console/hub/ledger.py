@@ -52,7 +52,7 @@ class Ledger:
 
     def apply(self, job: Job, event: lifecycle.Event, actor: str | None = None) -> Job:
         """`job` must be current: from `placed`, or read after `write`."""
-        spec = self.store.spec(job.spec)
+        spec = self.store.spec_of(job)
         now = time.time()
         new, commands = lifecycle.step(job, spec.options, event, now)
         if new == job and not commands:
@@ -74,6 +74,11 @@ class Ledger:
         elif job.placed:
             del self.placed[job.id]
         self._unwritten[job.id] = new
+        if new.override != job.override:  # it leaves under one spec and arrives under another
+            between = job._replace(state="held", placed=False)
+            for observe in self.observers:
+                observe(job, between, spec)
+            job, spec = between, self.store.spec_of(new)
         for observe in self.observers:
             observe(job, new, spec)
         self.request_commit()

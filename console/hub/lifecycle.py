@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import NamedTuple
 
 from jobdeck.console.hub.job import Job
@@ -26,6 +27,8 @@ class Retry(NamedTuple):
     force: bool = False
     may_run_twice: bool = False
     blocked: bool = False
+    memory: int | None = None  # from now on
+    avoid: tuple[str, ...] = ()
 
 
 class Kill(NamedTuple):
@@ -187,12 +190,18 @@ def _retry(job: Job, event: Retry, now: float) -> Step:
     elif job.state not in ENDED:
         raise Refused("it has not ended")
     commands = (Archive(job),) if job.site is not None else ()
-    return _waiting(job, "queued")._replace(retries_used=0, blocked=event.blocked), commands
+    override = json.loads(job.override or "{}")
+    override = {"memory": event.memory or override.get("memory"), "avoid": sorted(event.avoid)}
+    changed = {key: value for key, value in override.items() if value}
+    job = _waiting(job, "queued")._replace(override=to_json(changed) if changed else None)
+    return job._replace(retries_used=0, blocked=event.blocked), commands
 
 
 def _waiting(job: Job, state: str, reason: str | None = None) -> Job:
     """The job with no attempt under way."""
-    return Job(*job[:6], state, job.attempt, reason=reason, retries_used=job.retries_used)
+    return Job(
+        *job[:6], state, job.attempt, reason=reason, retries_used=job.retries_used, override=job.override
+    )
 
 
 def _heard(job: Job, options: Message, event: Heard, now: float) -> Step:

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from jobdeck.console.hub.job import Job
+from jobdeck.drivers.agent.frames import Message
 
 Rank = tuple[int, int]  # minus the priority, then the id: the lowest goes first
 
@@ -17,9 +18,16 @@ class Need(NamedTuple):
     node: str | None
     cpus: int
     memory: int
+    avoid: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, options: Message) -> Need:
+        avoid = tuple(options.get("avoid", ()))
+        return cls(options.get("node"), options.get("cpus", 1), options.get("memory", 0), avoid)
 
     def allows(self, node: str) -> bool:
-        return self.node is None or self.node == node or fnmatchcase(node, self.node)
+        named = self.node is None or self.node == node or fnmatchcase(node, self.node)
+        return named and node not in self.avoid
 
     def could_fit(self, node: str, cpus: int, memory: int) -> bool:
         return self.cpus <= cpus and self.memory <= memory and self.allows(node)

@@ -177,7 +177,7 @@ class Pool:
                 self._ledger.apply(job, lifecycle.Lost(f"{node.name} stayed out of reach", requeue=True))
 
     def _reruns_on_loss(self, job: Job) -> bool:
-        return self._ledger.store.spec(job.spec).options.get("on_node_loss") == "retry"
+        return self._ledger.store.spec_of(job).options.get("on_node_loss") == "retry"
 
     def forget(self, node: Node, actor: str) -> None:
         for job in self._jobs_on(node):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import time
 from collections.abc import Iterator
 
@@ -13,7 +12,6 @@ from jobdeck.console.hub.job import Job, Spec
 from jobdeck.console.hub.ledger import Ledger, Outgoing
 from jobdeck.console.hub.placement import Need, Rank, place
 from jobdeck.console.hub.pool import Pool
-from jobdeck.drivers.agent.frames import to_json
 from jobdeck.drivers.model import Order
 
 _LANE_ORDER = "ORDER BY priority DESC, id"
@@ -24,8 +22,6 @@ class Scheduler:
         self._ledger = ledger
         self._store = ledger.store
         self._fleet = fleet
-        self._lanes: dict[int, tuple[str, Need]] = {}
-        self._lane_ids: dict[tuple[str, Need], int] = {}
         self._heads: dict[str, dict[Need, Rank]] = {}  # by pool, for lanes in which jobs wait
         self._stale: set[int] = set()
         self._arrivals: dict[str, int] = {}  # by pool, the highest priority that joined the queue
@@ -36,22 +32,6 @@ class Scheduler:
         while lane := self._store.value("SELECT min(lane) FROM jobs WHERE lane > ?", (lane,)):
             self._stale.add(lane)
         self._end_pauses()
-
-    def lane_for(self, pool: str, need: Need) -> int:
-        if (pool, need) not in self._lane_ids:
-            key = (pool, to_json(need))
-            self._store.execute("INSERT OR IGNORE INTO lanes (pool, need) VALUES (?, ?)", key)
-            self._lane_ids[pool, need] = self._store.value(
-                "SELECT id FROM lanes WHERE (pool, need) = (?, ?)", key
-            )
-        return self._lane_ids[pool, need]
-
-    def lane(self, lane: int) -> tuple[str, Need]:
-        if lane not in self._lanes:
-            pool, need = self._store.execute("SELECT pool, need FROM lanes WHERE id = ?", (lane,)).fetchone()
-            self._lanes[lane] = (pool, Need(*json.loads(need)))
-            self._lane_ids[self._lanes[lane]] = lane
-        return self._lanes[lane]
 
     def arrived(self, pool: str, lane: int, priority: int) -> None:
         self._stale.add(lane)
@@ -85,7 +65,7 @@ class Scheduler:
     def run(self) -> None:
         self._ledger.write()
         for lane in self._stale:
-            pool_name, need = self.lane(lane)
+            pool_name, need = self._store.lane(lane)
             heads = self._heads.setdefault(pool_name, {})
             if head := next(self._store.jobs("lane = ?", (lane,), f"{_LANE_ORDER} LIMIT 1"), None):
                 heads[need] = (-head.priority, head.id)
@@ -106,7 +86,7 @@ class Scheduler:
 
     def _fill(self, pool: Pool) -> None:
         def waiting(need: Need) -> Iterator[Job]:
-            return self._store.jobs("lane = ?", (self._lane_ids[pool.name, need],), _LANE_ORDER)
+            return self._store.jobs("lane = ?", (self._store.lane_for(pool.name, need),), _LANE_ORDER)
 
         now, may_lease = time.monotonic(), "lease" in pool.driver.capabilities
         rooms = {node: room for node in pool.roomy if (room := node.room(now, may_lease))}

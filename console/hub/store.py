@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from jobdeck.console.hub.job import FIXED_COLUMNS, Job, Site, Spec, Submit
+from jobdeck.console.hub.placement import Need
 from jobdeck.drivers.agent.frames import Message, to_json
 from jobdeck.drivers.model import Report
 from jobdeck.drivers.protocol import NodeInfo
@@ -38,6 +39,9 @@ class Store:
         # A large submit is written in many commits. Its rows count only once this has passed them.
         self.last_job: int = self.value("SELECT value FROM meta WHERE key = 'last_job'")
         self.spec = functools.lru_cache(4096)(self._spec)
+        self._variant = functools.lru_cache(1024)(self._overridden)
+        self.lane_for = functools.cache(self._lane_for)
+        self.lane = functools.cache(self._lane)
         self.submit = functools.lru_cache(1024)(self._submit)
         self.site = functools.lru_cache(8192)(self._site)
         self.context = functools.lru_cache(64)(self._context)
@@ -67,6 +71,9 @@ class Store:
         query = f"SELECT {_JOB_COLUMNS} FROM jobs WHERE ({where}) AND +jobs.id <= ? {rest}"
         return map(Job._make, self.execute(query, (*parameters, self.last_job)))
 
+    def spec_of(self, job: Job) -> Spec:
+        return self._variant(job.spec, job.override) if job.override else self.spec(job.spec)
+
     def job(self, job_id: int) -> Job | None:
         return next(self.jobs("id = ?", (job_id,)), None)
 
@@ -78,7 +85,7 @@ class Store:
 
     def update(self, jobs: Iterable[Job]) -> None:
         rows = [
-            (*job[FIXED_COLUMNS:], self.spec(job.spec).lane if job.eligible else None, job.id) for job in jobs
+            (*job[FIXED_COLUMNS:], self.spec_of(job).lane if job.eligible else None, job.id) for job in jobs
         ]
         self.execute_many(_UPDATE_JOB, rows)
 
@@ -130,6 +137,20 @@ class Store:
         query = "SELECT submit, last_job, pool, lane, options FROM specs WHERE id = ?"
         submit, last_job, pool, lane, options = self.execute(query, (spec,)).fetchone()
         return Spec(spec, submit, spec, last_job, pool, lane, json.loads(options))
+
+    def _overridden(self, spec_id: int, override: str) -> Spec:
+        spec = self.spec(spec_id)
+        options = {**spec.options, **json.loads(override)}
+        return spec._replace(options=options, lane=self.lane_for(spec.pool, Need.of(options)))
+
+    def _lane_for(self, pool: str, need: Need) -> int:
+        key = (pool, to_json(need))
+        self.execute("INSERT OR IGNORE INTO lanes (pool, need) VALUES (?, ?)", key)
+        return int(self.value("SELECT id FROM lanes WHERE (pool, need) = (?, ?)", key))
+
+    def _lane(self, lane: int) -> tuple[str, Need]:
+        pool, need = self.execute("SELECT pool, need FROM lanes WHERE id = ?", (lane,)).fetchone()
+        return pool, Need._make(tuple(part) if isinstance(part, list) else part for part in json.loads(need))
 
     def _submit(self, submit: int) -> Submit:
         *columns, folder = self.execute(

@@ -15,6 +15,7 @@ from itertools import islice
 from jobdeck.console.errors import JobdeckError, suggest
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import CHUNK, Hub
+from jobdeck.console.hub.masking import unmasked
 from jobdeck.console.hub.placement import Need
 from jobdeck.console.hub.pool import Pool
 from jobdeck.console.hub.selection import require_targets
@@ -35,6 +36,7 @@ class Entry:
 
     path: KeyPath
     spec: JobSpec
+    options: Message
     items: list[str] | None
     pool: Pool
     size: int
@@ -51,11 +53,15 @@ class Entry:
 
     @property
     def need(self) -> Need:
-        return Need(self.spec.node, self.spec.cpus, self.spec.memory)
+        return Need.of(self.options)
 
 
 async def submit(
-    caller: Caller, jobs: list[Message], batch: str | None = None, context: Message | None = None
+    caller: Caller,
+    jobs: list[Message],
+    batch: str | None = None,
+    context: Message | None = None,
+    dry_run: bool = False,
 ) -> Message:
     """Each of `jobs` has a JobSpec's keys as text, and `items` for a sweep over values.
 
@@ -75,6 +81,8 @@ async def submit(
         raise JobdeckError(f"a submit has from 1 to {MAX_SWEEP:,} jobs", path=("jobs",))
     hub.commit()
     _link(caller, entries)
+    if dry_run:
+        return {"count": sum(entry.size for entry in entries)}
     async with hub.submitting:
         try:
             return await _store(caller, entries, batch and storable(batch), context)
@@ -86,11 +94,13 @@ async def submit(
 async def _check(hub: Hub, raw: Message, path: KeyPath) -> Entry:
     raw = dict(expect_mapping(raw, path))
     items = raw.pop("items", None)
+    if original := hub.store.job(raw.pop("clone_of", 0)) if "clone_of" in raw else None:
+        raw["env"] = unmasked(raw.get("env") or {}, hub.store.spec_of(original).options.get("env", {}))
     spec = convert(raw, JobSpec, path)
     if items is not None:
         _check_items(items, spec, path)
     size = len(items) if items else spec.array[1] - spec.array[0] + 1 if spec.array else 1
-    entry = Entry(path, spec, items, _choose_pool(hub, spec, path), size)
+    entry = Entry(path, spec, spec.to_message(), items, _choose_pool(hub, spec, path), size)
     if spec.name and len(spec.name) > MAX_NAME:
         raise JobdeckError(f"a name has at most {MAX_NAME} characters", path=(*path, "name"))
     if size > 1:
@@ -224,7 +234,7 @@ async def _store(caller: Caller, entries: list[Entry], batch: str | None, contex
     for entry in entries:
         counts[submit_id, "held" if entry.spec.hold else "queued"] += entry.size
         hub.scheduler.arrived(
-            entry.pool.name, hub.scheduler.lane_for(entry.pool.name, entry.need), entry.spec.priority
+            entry.pool.name, store.lane_for(entry.pool.name, entry.need), entry.spec.priority
         )
     store.add_counts(counts)
     hub.dependencies.review_new(first)
@@ -250,8 +260,8 @@ def _store_environment(hub: Hub, context: Message) -> int:
 def _job_rows(hub: Hub, entry: Entry, submit_id: int, inherits: bool) -> Iterator[tuple[object, ...]]:
     """Stores what the entry's jobs share, then gives their rows."""
     store, spec, first = hub.store, entry.spec, entry.first_job
-    lane = hub.scheduler.lane_for(entry.pool.name, entry.need)
-    options = spec.to_message()
+    lane = store.lane_for(entry.pool.name, entry.need)
+    options = entry.options
     if inherits and entry.pool.options.shared_filesystem:
         options["inherits"] = True
     name = storable(entry.name)[:MAX_NAME]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import time
 from typing import Any
 
@@ -11,6 +10,7 @@ from jobdeck.console.errors import JobdeckError, suggest
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import Hub
 from jobdeck.console.hub.job import Job, Spec
+from jobdeck.console.hub.masking import masked
 from jobdeck.console.hub.node import Node
 from jobdeck.console.hub.selection import Selection, require_one
 from jobdeck.drivers.agent.frames import Message
@@ -18,11 +18,6 @@ from jobdeck.drivers.agent.layout import AttemptLayout, make_token
 from jobdeck.drivers.units import format_duration, format_size
 
 MAX_PAGE = 5000
-_SECRET_NAME = re.compile(
-    r"secret|token|passw|passphrase|credential|auth|(^|_)(key|pass|pwd)s?($|_)|apikey", re.I
-)
-_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s@]+@")
-_MASK = "********"
 _EVENT_KEYS = ("id", "at", "kind", "job", "attempt", "node", "actor", "detail")
 
 
@@ -35,7 +30,7 @@ class Describer:
         self._waits: dict[tuple[int, bool], str] = {}
 
     def job(self, job: Job) -> Message:
-        spec = self._store.spec(job.spec)
+        spec = self._store.spec_of(job)
         submit = self._store.submit(spec.submit)
         row = {"id": job.id, "name": job.name, **self.attempt(job)}
         row.update(pool=spec.pool, batch=submit.batch, submitted_at=submit.at, pending_action=job.pending)
@@ -67,7 +62,7 @@ class Describer:
         if job.not_before is not None:
             pause = format_duration(max(0, round(job.not_before - time.time())))
             return f"next try in {pause}, after {job.reason}"
-        key = (spec.id, bool(job.blocked))
+        key = (spec.id if job.blocked else spec.lane, bool(job.blocked))
         if key not in self._waits:
             self._waits[key] = self._dependency(spec) if job.blocked else self._shortage(spec)
         return self._waits[key]
@@ -80,7 +75,7 @@ class Describer:
         pool = self._hub.fleet.pools.get(spec.pool)
         if pool is None or pool.removed:
             return f"pool {spec.pool} is no longer in the config"
-        _, need = self._hub.scheduler.lane(spec.lane)
+        _, need = self._store.lane(spec.lane)
         wanted = f"{need.cpus} cpu{'s' * (need.cpus != 1)}" + (
             f" and {format_size(need.memory)}" * bool(need.memory)
         )
@@ -122,7 +117,7 @@ def id_before_newest(caller: Caller, selector: list[str], count: int) -> int:
 def layout_of(hub: Hub, attempt: Job) -> AttemptLayout:
     assert attempt.site
     store = hub.store
-    spec = store.spec(attempt.spec)
+    spec = store.spec_of(attempt)
     folder = store.submit(spec.submit).folder if spec.options.get("inherits") else None
     token = make_token(store.hub_id, attempt.id, attempt.attempt)
     return AttemptLayout(
@@ -142,7 +137,7 @@ def show(caller: Caller, job: int | str) -> Message:
     found = require_one(caller, job)
     store = caller.hub.store
     describer = Describer(caller.hub)
-    spec = store.spec(found.spec)
+    spec = store.spec_of(found)
     submit = store.submit(spec.submit)
     attempts = store.attempts(found)
     return {
@@ -170,12 +165,7 @@ def _visible_spec(caller: Caller, spec: Spec) -> Message:
     visible: dict[str, Any] = {"pool": spec.pool, "cpus": spec.cpus, **spec.options}
     visible.pop("inherits", None)
     if "env" in visible:
-        visible["env"] = {
-            name: _MASK
-            if caller.watcher or _SECRET_NAME.search(name)
-            else _URL_PASSWORD.sub(rf"\1{_MASK}@", value)
-            for name, value in visible["env"].items()
-        }
+        visible["env"] = masked(visible["env"], everything=caller.watcher)
     if not caller.sees_arguments:
         visible.update(
             (key, None) for key in ("command", "cwd", "stdin", "stdout", "stderr") if key in visible

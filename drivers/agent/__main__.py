@@ -44,7 +44,8 @@ def main() -> None:
     os.ftruncate(lock, 0)
     os.write(lock, f"{me.pid} {me.start} {login['version']}".encode())
     agent = Agent(spool, listen(spool.socket), login)
-    print("ready", flush=True)
+    with suppress(BrokenPipeError):  # its starter has gone meanwhile
+        os.write(1, b"ready")
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)
     os.dup2(null, 1)

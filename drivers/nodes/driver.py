@@ -47,9 +47,9 @@ class NodeDriver:
             session.send(message)
 
     def start(self, node: str, launches: Sequence[Launch]) -> None:
-        specs = {launch.spec_id: (str(launch.submit_id), launch.spec) for launch in launches}
+        specs = {launch.spec_key: (str(launch.submit_id), launch.spec) for launch in launches}
         contexts = {launch.submit_id: launch.context for launch in launches if launch.context}
-        jobs = [(launch.token, str(launch.spec_id), launch.position, launch.item) for launch in launches]
+        jobs = [(launch.token, launch.spec_key, launch.position, launch.item) for launch in launches]
         self._send(node, {"op": "start", "specs": specs, "contexts": contexts, "jobs": jobs})
 
     def act(self, node: str, token: str, order: Order) -> None:
