@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import os
 import socket
+import tempfile
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from asyncssh.mac import get_mac_algs
 
 from jobdeck.drivers.ssh.hostkeys import HostKeys
 from jobdeck.drivers.ssh.identities import Identities, identities_for
-from jobdeck.drivers.ssh.remote import Refused, Unreachable
+from jobdeck.drivers.ssh.remote import Refused, Unreachable, is_refusal, last_words
 from jobdeck.drivers.ssh.target import Target
 
 
@@ -48,17 +50,38 @@ class _Judge(asyncssh.SSHClient):
         return key in self._known.authorities
 
 
+class _Proxy(AsyncExitStack):
+    """The target's ProxyCommand, if any. Its stderr goes to a file, or asyncssh would take it for SSH."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self._name = target.name
+        self.argv: list[str] | None = None
+        if not target.jump and (command := target.get("proxycommand")):
+            self._stderr = self.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+            redirect = 'exec "${SHELL:-/bin/sh}" -c "exec $1" 2>"$2"'
+            self.argv = ["/bin/sh", "-c", redirect, "sh", target.expand(command), self._stderr.name]
+
+    def failure(self, error: Exception) -> Unreachable | None:
+        if not self.argv:
+            return None
+        said = self._stderr.read()
+        text = f"the ProxyCommand of {self._name} failed: {last_words(said) or str(error) or 'no answer'}"
+        return Refused(text) if is_refusal(said) else Unreachable(text)
+
+
 async def log_in(
     target: Target, tunnel: asyncssh.SSHClientConnection | None, spare_known_hosts: Path, silence: float
 ) -> asyncssh.SSHClientConnection:
     known = await asyncio.to_thread(HostKeys, target, spare_known_hosts)
     judge = _Judge(known)
-    async with identities_for(target) as identities:
+    async with identities_for(target) as identities, _Proxy(target) as proxy:
         try:
             return await asyncssh.connect(
                 target.host,
                 target.port,
                 tunnel=tunnel,
+                proxy_command=proxy.argv,
                 config=None,
                 client_factory=lambda: judge,
                 known_hosts=([], [], known.revoked),  # the judge has the rest
@@ -77,18 +100,16 @@ async def log_in(
         except (OSError, ValueError, asyncssh.Error) as error:
             if isinstance(error, asyncssh.PermissionDenied) or "Too many authentication" in str(error):
                 raise LoginDenied(target, identities) from None
-            raise Unreachable(_explain(target, error)) from None
+            raise proxy.failure(error) or Unreachable(_explain(target, error)) from None
 
 
 def _configured(target: Target) -> dict[str, Any]:
-    proxy = None if target.jump else target.get("proxycommand")
     source = target.get("bindaddress")
     families = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
     ciphers = _allowed(target, "ciphers", get_encryption_algs())
     return {
         "username": target.user,
         "host_key_alias": target.get("hostkeyalias"),
-        "proxy_command": proxy and ["/bin/sh", "-c", f"exec {target.expand(proxy)}"],
         "family": families.get(target.get("addressfamily") or "", socket.AF_UNSPEC),
         "local_addr": source and (source, 0),
         "connect_timeout": target.connect_seconds,
@@ -115,6 +136,4 @@ def _explain(target: Target, error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return f"no answer from {place} within {target.connect_seconds:g}s"
     cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else str(error)
-    if not target.jump and target.get("proxycommand"):
-        return f"cannot connect to {place}: {cause}; check its ProxyCommand"
     return f"cannot connect to {place}: {cause}; check that it is up and runs sshd"

@@ -44,7 +44,7 @@ class SshAccess:
         command = "ssh" if self.ssh_command is None else self.ssh_command
         program, *arguments = (shlex.split(command) if isinstance(command, str) else command) or [""]
         config = ["-F", str(self.ssh_config)] if self.ssh_config else []
-        return [os.path.expanduser(program), *config, *arguments]
+        return [os.path.expanduser(program), *arguments, *config]
 
     def dialer(self, context: PoolContext, silence: float) -> Dialer:
         """A connection that answers nothing for about `silence` seconds is dropped."""

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from jobdeck.drivers.agent.frames import READ_SIZE
 
-CONNECT_SECONDS = 20  # unless the ssh config has a ConnectTimeout
+CONNECT_SECONDS = 20
 HANDSHAKES_AT_ONCE = 8  # by default, sshd starts to drop connections at ten
 _LOGIN_SECONDS = 60
 _STARTED = "jobdeck-login-done"
@@ -81,6 +81,11 @@ class Dialer(Protocol):
 def last_words(output: bytes) -> str:
     lines = filter(None, map(str.strip, output.decode(errors="replace").splitlines()))
     return " ".join(list(lines)[-2:])[-400:].rstrip(".")
+
+
+def is_refusal(ssh_stderr: bytes) -> bool:
+    signs = b"Permission denied (", b"Too many authentication failures", b"Host key verification failed"
+    return any(sign in ssh_stderr for sign in signs)
 
 
 def announced(command: str) -> str:

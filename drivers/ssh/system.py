@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import math
 import os
-import re
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -19,12 +18,12 @@ from jobdeck.drivers.ssh.remote import (
     Refused,
     Unreachable,
     announced,
+    is_refusal,
     last_words,
     pass_login,
 )
 
 _SSH_FAILED = 255
-_REFUSAL = re.compile(rb"Permission denied \(|Too many authentication failures|Host key verification failed")
 _LAST_OUTPUT_SECONDS = 1.0
 # The first value wins, so these override the ssh config, and `ssh_command` overrides these.
 _SETTINGS = (
@@ -64,7 +63,7 @@ class SystemDialer:
             try:
                 await pass_login(process)
             except Unreachable as error:
-                if process.status is None and _REFUSAL.search(process.stderr):
+                if process.status is None and is_refusal(process.stderr):
                     by_hand = shlex.join([*self._argv, host])
                     raise Refused(f"{error}; log in with `{by_hand}`") from None
                 raise

@@ -10,6 +10,7 @@ class Rig(AbstractContextManager):
     node = "node1"
 
     def __init__(self, deck, *settings, **options):
+        self._deck = deck
         self.python = oldest_python()
         self.server = Sshd(deck.folder / "sshd", *settings, **options)
         self.config = deck.folder / "ssh_config"
@@ -41,6 +42,13 @@ class Rig(AbstractContextManager):
     def pool(self, **options):
         access = {"hosts": [self.node], "ssh_config": str(self.config), "python": self.python}
         return {"driver": "ssh", **access, **options}
+
+    def start_hub(self, **options):
+        self._deck.configure(pools={"main": self.pool(**options)})
+        self._deck.cli("hub", "start")
+
+    def failure(self):
+        return self._deck.node_reaches(self.node, "unreachable")["reason"]
 
     def cut(self):
         self.server.cut()

@@ -109,6 +109,10 @@ class Sshd(contextlib.AbstractContextManager):
         return self._log.read_text()
 
     @property
+    def logins(self):
+        return self.log.count("Accepted publickey")
+
+    @property
     def known_hosts_line(self):
         return f"[127.0.0.1]:{self.port} {public_key(self.host_key)}\n"
 
