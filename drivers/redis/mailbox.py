@@ -6,6 +6,7 @@ Nothing that comes back is trusted, and no connection is tried again here: the f
 from __future__ import annotations
 
 import asyncio
+import re
 import ssl
 import time
 from collections import deque
@@ -69,7 +70,6 @@ class Mailbox:
         self._inbox = inbox
         self._beacon_key = beacon_key
         arguments = address.connection_arguments()
-        self._password: str | bytes = arguments["password"]
         # A blocking read has a connection of its own, so that it holds up no write.
         self._reading, self._writing = (
             _CONNECTIONS[address.scheme](
@@ -192,12 +192,9 @@ class Mailbox:
         return replies
 
     def _explain(self, error: Exception) -> Exception:
-        server, cause, text = self._server, error.__cause__, str(error).rstrip(".")
-        if self._password:  # a server that does not know a command repeats its arguments
-            password = self._password
-            text = text.replace(
-                password if isinstance(password, str) else password.decode(errors="replace"), "…"
-            )
+        server, cause = self._server, error.__cause__
+        # A server that does not know a command repeats its arguments, and those may be the password.
+        text = str(error).partition(", with args")[0].rstrip(".")
         if isinstance(error, exceptions.AuthenticationError):
             return SetupError(f"{server} refused the login ({text}); check the user and the password")
         if isinstance(error, exceptions.NoPermissionError):
@@ -208,6 +205,10 @@ class Mailbox:
             return SetupError(
                 f"{server} has a certificate that is not trusted ({cause.verify_message}); "
                 "check the host's name and the CA file"
+            )
+        if isinstance(cause, ssl.SSLError) and re.search("PEM|X509", str(cause)):
+            return SetupError(
+                f"a TLS file cannot be used ({cause}); each must be PEM, and the key unencrypted"
             )
         if isinstance(error, exceptions.OutOfMemoryError):
             return RedisLost(f"{server} is full; free some memory there or raise its maxmemory")

@@ -84,7 +84,7 @@ class Relay:
             self._say(state, text)
 
     def tick(self, beacon: bytes, elapsed: float) -> None:
-        self._logged_in |= elapsed > 0
+        self._logged_in = True
         hub = self._secret.unseal(beacon, "beacon")
         if self._tunnel and not self._tunnel.end_reason:
             self._tunnel.tick(elapsed)

@@ -64,6 +64,8 @@ class RedisServer(AbstractContextManager):
             return self.admin.ping()
         except redis.ConnectionError:
             return False
+        except redis.ResponseError:  # the settings have taken AUTH away
+            return True
 
     def stop(self):
         self.admin.connection_pool.disconnect()
