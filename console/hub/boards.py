@@ -2,53 +2,22 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 
 from jobdeck.console import VERSION
+from jobdeck.console.hub import board_failures, board_matches, board_wall, board_window
 from jobdeck.console.hub.caller import Caller
-from jobdeck.console.hub.core import Hub
-from jobdeck.console.hub.job import Job
-from jobdeck.console.hub.selection import Selection
-from jobdeck.console.hub.views import MAX_PAGE, Describer, warnings
-from jobdeck.console.hub.waiting import tally
+from jobdeck.console.hub.views import show, warnings
 from jobdeck.drivers.agent.frames import Message
 
-
-def screen_row(hub: Hub, describer: Describer, job: Job) -> Message:
-    """With what a table on a screen shows besides."""
-    spec = hub.store.spec(job.spec)
-    live = hub.fleet.usage.get(job.id)
-    return {
-        **describer.job(job),
-        "submit": spec.submit,
-        "tries_left": spec.options.get("retries", 0) - job.retries_used,
-        "cpus": spec.cpus,
-        "memory_limit": spec.memory or None,
-        "memory": live.memory if live else None,
-        "cpu_history": list(live.cpu_history) if live else [],
-    }
+_RECENT_SUBMITS = 200
+_MOST_LAUNCHES = 30
 
 
-def window(caller: Caller, selector: list[str], offset: int, limit: int) -> Message:
-    """Some rows of the matches, newest first, and how many match in all."""
-    store = caller.hub.store
-    selection = Selection(caller, selector)
-    sql, parameters = selection.condition
-    if selection.filter.sql == "1":
-        total = sum(tally(store, selection.targets()).values())
-    else:
-        total = store.value(
-            f"SELECT count(*) FROM jobs WHERE ({sql}) AND +id <= ?", (*parameters, store.last_job)
-        )
-    jobs = store.jobs(
-        sql, parameters, f"ORDER BY id DESC LIMIT {min(int(limit), MAX_PAGE)} OFFSET {int(offset)}"
-    )
-    describer = Describer(caller.hub)
-    return {
-        "total": total,
-        "offset": offset,
-        "rows": [screen_row(caller.hub, describer, job) for job in jobs],
-    }
+def clock(caller: Caller) -> float:
+    """Screens ask this to learn that the hub is alive, and to tell ages by its time."""
+    return time.time()
 
 
 def summary(caller: Caller) -> Message:
@@ -69,4 +38,34 @@ def summary(caller: Caller) -> Message:
     }
 
 
-READS: dict[str, Callable[..., object]] = {"summary": summary, "window": window}
+def template(caller: Caller, job: int) -> Message:
+    """What it takes to launch a job again. `folder` is the submitter's, where the job inherited it."""
+    store = caller.hub.store
+    shown = show(caller, job)
+    spec = store.spec(store.value("SELECT spec FROM jobs WHERE id = ?", (shown["id"],)))
+    inherited = spec.options.get("inherits") and caller.sees_arguments
+    folder = store.submit(spec.submit).folder if inherited else None
+    return {**{key: shown[key] for key in ("id", "spec", "batch", "index", "item")}, "folder": folder}
+
+
+def launches(caller: Caller) -> list[Message]:
+    """Templates of the latest submits that differ, newest first."""
+    query = (
+        "SELECT max(id) FROM specs WHERE id IN (SELECT first_job FROM submits ORDER BY id DESC LIMIT ?) "
+        "AND id IN (SELECT id FROM jobs) GROUP BY options ORDER BY 1 DESC LIMIT ?"
+    )
+    jobs = caller.hub.store.execute(query, (_RECENT_SUBMITS, _MOST_LAUNCHES)).fetchall()
+    return [template(caller, job) for (job,) in jobs]
+
+
+READS: dict[str, Callable[..., object]] = {
+    "clock": clock,
+    "failures": board_failures.failures,
+    "launches": launches,
+    "matching": board_matches.matching,
+    "overview": board_wall.overview,
+    "summary": summary,
+    "template": template,
+    "throughput": board_wall.throughput,
+    "window": board_window.window,
+}

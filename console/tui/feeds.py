@@ -1,0 +1,101 @@
+"""Data for the screen. Whatever a frame draws from is kept current, and all else is let go."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine, Hashable
+from contextlib import aclosing
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from textual.worker import Worker
+
+from jobdeck.console.client import HubGone, unwrap
+from jobdeck.console.errors import JobdeckError
+from jobdeck.console.tui.link import HubLink
+from jobdeck.drivers.agent.frames import Message, to_json
+
+_RETRY_SECONDS = 2.0
+
+Work = Callable[[], Coroutine[None, None, None]]
+Changed = Callable[[bool], None]  # whether the screen should show it at once
+
+
+class Source:
+    """Something that follows the hub. After an error or a lost connection, `follow` is called afresh."""
+
+    error: str | None = None
+    needs_hub = True
+
+    async def follow(self, link: HubLink, changed: Changed) -> None:
+        raise NotImplementedError
+
+
+S = TypeVar("S", bound=Source)
+
+
+class Feed(Source):
+    """The newest result of one read, or None before the first."""
+
+    def __init__(self, read: str, arguments: Message, every: float | None) -> None:
+        self.value: Any = None
+        self._read = read
+        self._arguments = arguments
+        self._every = every
+
+    async def follow(self, link: HubLink, changed: Changed) -> None:
+        while self._every:
+            self._take(await link.call(self._read, **self._arguments), changed)
+            await asyncio.sleep(self._every)
+        async with aclosing(link.replies("subscribe", read=self._read, **self._arguments)) as replies:
+            async for reply in replies:
+                self._take(unwrap(reply), changed)
+
+    def _take(self, value: object, changed: Changed) -> None:
+        first = self.value is None
+        self.value, self.error = value, None
+        changed(first)
+
+
+class Feeds:
+    def __init__(self, link: HubLink, changed: Changed, start: Callable[[Work], Worker[None]]) -> None:
+        self._link = link
+        self._changed = changed
+        self._start = start
+        self._running: dict[Hashable, tuple[Source, Worker[None]]] = {}
+        self._used: set[Hashable] = set()
+
+    def read(self, read: str, /, every: float | None = None, delay: float = 0.0, **arguments: object) -> Feed:
+        """A subscription, or with `every` a poll: that suits what changes with each node's pulse."""
+        return self.keep((read, to_json(arguments)), lambda: Feed(read, arguments, every), delay)
+
+    def keep(self, key: Hashable, make: Callable[[], S], delay: float = 0.0) -> S:
+        """`delay` spares the hub while a cursor is only passing by."""
+        self._used.add(key)
+        if key not in self._running:
+            source = make()
+            self._running[key] = (source, self._start(partial(self._run, source, delay)))
+        return cast(S, self._running[key][0])
+
+    def use(self, source: S) -> S:
+        """For one that outlives its time on screen."""
+        return self.keep(source, lambda: source)
+
+    def drop_unused(self) -> None:
+        for key in self._running.keys() - self._used:
+            self._running.pop(key)[1].cancel()
+        self._used = set()
+
+    async def _run(self, source: Source, delay: float) -> None:
+        await asyncio.sleep(delay)
+        while True:
+            if source.needs_hub:
+                await self._link.connected.wait()
+            try:
+                return await source.follow(self._link, self._changed)
+            except HubGone:
+                continue
+            except JobdeckError as error:
+                source.error = str(error)
+                self._changed(True)
+                await asyncio.sleep(_RETRY_SECONDS)

@@ -1,0 +1,120 @@
+"""The rows around the cursor of a job table. However many jobs there are, only these are held."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+
+from jobdeck.console import selectors
+from jobdeck.console.errors import JobdeckError
+from jobdeck.console.tui.feeds import Feeds
+from jobdeck.console.tui.widgets.table import Cursor
+from jobdeck.drivers.agent.frames import Message
+
+
+def split_filter(text: str) -> tuple[list[str], list[str]]:
+    """Into a selector, which is checked, and words of plain text."""
+    try:
+        words = selectors.split(text)
+    except JobdeckError:  # a lone quote is text
+        words = text.split()
+    selector = [word for word in words if re.match(r"([0-9][0-9,-]*|last|all)$|[\w.-]+!?=", word)]
+    selectors.parse(selector)
+    return selector, [word for word in words if word not in selector]
+
+
+class JobWindow:
+    def __init__(self) -> None:
+        self.cursor = Cursor()
+        self.answer: Message | None = None
+        self.error: str | None = None
+        self.offset = 0  # of its first row in the whole table; an estimate, for the scroll bar
+        self.settled = False  # whether the rows answer the newest question
+        self._around = "start"
+        self._jumping = True
+
+    @property
+    def rows(self) -> list[Message]:
+        return self.answer["rows"] if self.answer else []
+
+    @property
+    def current(self) -> Message | None:
+        return self.rows[self.cursor.index] if self.rows else None
+
+    def jump(self, around: str) -> None:
+        """To `start`, `end` or a row's key."""
+        self._around, self._jumping = around, True
+
+    def update(self, feeds: Feeds, query: Message, height: int) -> None:
+        """Called for each frame."""
+        self._recentre(height)
+        for _ in range(2):  # an answer that has lost the cursor's row is asked for again, around that row
+            feed = feeds.read("window", **query, around=self._around, reach=2 * height + 2)
+            self.error, self.settled = feed.error, feed.value is not None
+            if (
+                feed.value is None
+                or (feed.value is self.answer and not self._jumping)
+                or self._take(feed.value, height)
+            ):
+                return
+
+    def _recentre(self, height: int) -> None:
+        cursor, answer = self.cursor, self.answer
+        if self._jumping or not (answer and self.settled and cursor.key):
+            return
+        near_start = cursor.index <= height and not answer["at_start"]
+        near_end = len(cursor.keys) - cursor.index <= height and not answer["at_end"]
+        if near_start or near_end:
+            self._around = cursor.key
+
+    def _take(self, answer: Message, height: int) -> bool:
+        cursor, keys = self.cursor, [row["key"] for row in answer["rows"]]
+        if self._jumping:
+            cursor = self.cursor = Cursor()
+            cursor.update(keys)
+            if self._around != "start":
+                cursor.move(
+                    keys.index(self._around) if self._around in keys else len(keys) * (self._around == "end")
+                )
+                cursor.top = cursor.index - height // 2
+        elif not cursor.moved and cursor.key not in keys[:height]:
+            # Somebody who has chosen nothing is watching the top, and is not to be carried off.
+            cursor = self.cursor = Cursor()
+            cursor.update(keys)
+        elif cursor.key and cursor.key not in keys and cursor.key != self._around:
+            self._around = cursor.key
+            return False
+        else:
+            before = cursor.index
+            cursor.update(keys)
+            self.offset += before - cursor.index
+        if answer["at_start"] or answer["at_end"]:
+            self.offset = 0 if answer["at_start"] else answer["length"] - len(keys)
+        self.answer, self._jumping = answer, False
+        return True
+
+
+class Marks:
+    """Ids, so they stay on their jobs whatever the table does."""
+
+    def __init__(self) -> None:
+        self.ranges: selectors.Ranges = []
+
+    def covers(self, row: Message) -> bool:
+        first, last = _ids_of(row)
+        index = bisect_right(self.ranges, first, key=lambda each: each[0])
+        return index > 0 and last <= self.ranges[index - 1][1]
+
+    def toggle(self, row: Message) -> None:
+        first, last = _ids_of(row)
+        if self.covers(row):
+            pieces = (
+                piece for a, b in self.ranges for piece in ((a, min(b, first - 1)), (max(a, last + 1), b))
+            )
+            self.ranges = [(a, b) for a, b in pieces if a <= b]
+        else:
+            self.ranges = selectors.merge([*self.ranges, (first, last)])
+
+
+def _ids_of(row: Message) -> tuple[int, int]:
+    return (row["first"], row["last"]) if "first" in row else (row["id"], row["id"])

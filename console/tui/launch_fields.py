@@ -1,0 +1,100 @@
+"""The launch form's fields, to and from the options of `jobdeck run`."""
+
+from __future__ import annotations
+
+import shlex
+from typing import NamedTuple
+
+from jobdeck.console import selectors
+from jobdeck.console.cli import launch
+from jobdeck.console.cli.call import make_parser
+from jobdeck.console.describe import command_line
+from jobdeck.console.errors import JobdeckError
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.units import format_duration, format_size, parse_duration, parse_size
+
+
+class Field(NamedTuple):
+    label: str
+    example: str
+
+
+FIELDS = {
+    "command": Field("command", "make -j4 && make check"),
+    "shell": Field("run as", ""),
+    "name": Field("name", "the program's name"),
+    "pool": Field("pool", "the first pool"),
+    "cpus": Field("cpus", "1"),
+    "memory": Field("memory", "no limit; or 512M, 4G"),
+    "array": Field("sweep", "one job; or 1-100"),
+    "retries": Field("retries", "0"),
+    "timeout": Field("time limit", "none; or 90s, 1h30m"),
+    "cwd": Field("folder", "the current one, if the pool shares files"),
+    "more": Field("more options", "any of run's, as in --env K=V --after 12 --hold"),
+}
+_OPTIONS = [key for key in FIELDS if key not in ("command", "shell", "more")]
+_NOT_ABOUT_THE_JOB = ("wait", "follow", "json", "config", "hub", "read_only", "command")
+_DURATIONS = ("backoff", "timeout", "linger")
+
+
+def to_request(values: dict[str, str]) -> Message:
+    """The arguments of `submit`. The path of an error names its field."""
+    parser = make_parser("run", "run")
+    launch.run_options(parser)
+    try:
+        more = selectors.split(values["more"])
+        if {"-h", "--help"} & {*more}:
+            raise JobdeckError("the command :run --help lists the options")
+        alone = parser.parse_args(more)
+        if extra := next((key for key in _NOT_ABOUT_THE_JOB if getattr(alone, key)), None):
+            what = alone.command[0] if extra == "command" else f"--{extra.replace('_', '-')}"
+            raise JobdeckError(f"{what} is not an option of the job")
+    except JobdeckError as error:
+        raise JobdeckError(str(error).partition(" (see `")[0], path=("more",)) from None
+    try:
+        command = (
+            ["--shell", "--", values["command"]]
+            if values["shell"]
+            else ["--", *selectors.split(values["command"])]
+        )
+    except JobdeckError as error:
+        raise JobdeckError(str(error), path=("command",)) from None
+    options = [f"--{key}={values[key].strip()}" for key in _OPTIONS if values[key].strip()]
+    arguments = parser.parse_args([*options, *more, *command])
+    return {"jobs": [launch._job(arguments)], "batch": arguments.batch}
+
+
+def field_of(error: JobdeckError) -> str:
+    keys = [part for part in error.path if isinstance(part, str) and part != "jobs"]
+    return keys[0] if keys and keys[0] in FIELDS else "more"
+
+
+def from_template(template: Message, whole_sweep: bool) -> dict[str, str]:
+    spec = {key: value for key, value in template["spec"].items() if key != "after" and value is not None}
+    if template["folder"] and not spec.get("cwd", "").startswith(("/", "~")):
+        spec["cwd"] = f"{template['folder']}/{spec.get('cwd', '')}".rstrip("/") or "/"
+    if "array" in spec:
+        spec["array"] = "-".join(map(str, spec["array"] if whole_sweep else [template["index"]] * 2))
+    if template["batch"] and whole_sweep:
+        spec["batch"] = template["batch"]
+    command = spec.pop("command", "")
+    values = {key: _as_text(key, spec.pop(key)) if key in spec else "" for key in _OPTIONS}
+    more = []
+    for key, value in spec.items():
+        flag = f"--{key.replace('_', '-')}"
+        if isinstance(value, dict):
+            value = [f"{name}={each}" for name, each in value.items()]
+        for each in value if isinstance(value, list) else [value]:
+            text = _as_text(key, each)
+            more += [flag] if each is True else [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+    shell = "yes" if isinstance(command, str) else ""
+    return {**values, "command": command_line(command), "shell": shell, "more": shlex.join(more)}
+
+
+def _as_text(key: str, value: object) -> str:
+    """Rounded only where that loses nothing."""
+    if key == "memory" and isinstance(value, int):
+        return format_size(value) if parse_size(format_size(value)) == value else f"{value}B"
+    if key in _DURATIONS and isinstance(value, int | float):
+        return format_duration(value) if parse_duration(format_duration(value)) == value else f"{value:f}s"
+    return str(value)

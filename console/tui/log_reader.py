@@ -1,0 +1,126 @@
+"""Reads the part of a log that is in view, so that its size does not matter."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+
+from jobdeck.console.tui.feeds import Changed, Source
+from jobdeck.console.tui.link import HubLink
+from jobdeck.console.tui.log_buffer import LogBuffer
+from jobdeck.drivers.agent.frames import Message
+
+_STEP = 32 * 1024
+_LONG_STEP = 256 * 1024
+_FURTHEST_LINE = 32 * 1024 * 1024  # how far the ends of a line are looked for unasked
+_POLL_SECONDS = 0.5
+
+Read = Callable[[int, int], Awaitable[Message]]  # offset and size, as for the hub's `log`
+
+
+def job_log(link: HubLink, job: int, stream: str, attempt: int) -> Read:
+    return lambda offset, size: link.call(
+        "log", job=job, stream=stream, attempt=attempt, offset=offset, size=size
+    )
+
+
+class LogReader(Source):
+    def __init__(self, read: Read, margin: int = 200, patience: int = _FURTHEST_LINE) -> None:
+        """It keeps `margin` lines at hand on each side, but reads at most `patience` bytes to find them."""
+        self.buffer = LogBuffer()
+        self.top: int | None = None  # the offset in view; None follows the end
+        self.size: int | None = None
+        self.complete = False
+        self.excerpt: str | None = None  # why only the end can be had
+        self._read = read
+        self._margin = margin
+        self._patience = patience
+        self._moved = asyncio.Event()
+
+    def go_to(self, offset: int | None) -> None:
+        self.top = offset
+        self.wake()
+
+    def wake(self) -> None:
+        self._moved.set()
+
+    async def follow(self, link: HubLink, changed: Changed) -> None:
+        spent = 0
+        while True:
+            await asyncio.sleep(0)
+            urgent = self.size is None or self._moved.is_set()
+            self._moved.clear()
+            got = await self._fill(_LONG_STEP if spent > 2 * _STEP else _STEP, spent < self._patience)
+            changed(urgent or got > 0)
+            spent += got
+            if not got:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._moved.wait(), None if self.complete else _POLL_SECONDS)
+                    spent = 0
+
+    async def _fill(self, step: int, patient: bool) -> int:
+        """One read of what is most needed. Returns its size, or 0 if it is time to rest."""
+        buffer, top = self.buffer, self.top
+        lagging = top is None and (self.size is None or self.size - buffer.end > _LONG_STEP)
+        if lagging or (top is not None and not buffer.start <= top <= buffer.end):
+            offset, blob = await self._fetch(-_STEP if top is None else max(0, top - _STEP // 2), _STEP)
+            self.buffer = LogBuffer(offset)
+            self.buffer.append(blob)
+            if top is not None and self.top == top:
+                self.top = min(top, self.buffer.end)
+            return len(blob) if patient else 0
+        at = buffer.end if top is None else top
+        index, blob = buffer.index_of(at), b""
+        if buffer.start and index < self._margin and patient:
+            start = max(0, buffer.start - step)
+            _, blob = await self._fetch(start, buffer.start - start)
+            if buffer is self.buffer and len(blob) == buffer.start - start:
+                buffer.prepend(blob)
+        elif top is None or (len(buffer) - index < self._margin and patient):
+            _, blob = await self._fetch(buffer.end, _LONG_STEP if top is None else step)
+            if buffer is self.buffer:
+                buffer.append(blob)
+            if top is None and not self.complete:
+                blob = b""  # a job that writes without pause must not keep us busy
+        buffer.trim(buffer.end if self.top is None else self.top)
+        return len(blob) or int(
+            buffer is not self.buffer or (self.complete and top is None and buffer.end < (self.size or 0))
+        )
+
+    async def _fetch(self, offset: int, size: int) -> tuple[int, bytes]:
+        answer = await self._read(offset, size)
+        swapped = (self.excerpt is None) != (answer.get("excerpt") is None)
+        self.size, self.complete, self.error = answer["size"], answer["complete"], None
+        self.excerpt = answer.get("excerpt")
+        if answer["size"] < self.buffer.end or (swapped and self.buffer.end):  # it is another text now
+            self.buffer, self.top = LogBuffer(), None
+        return answer["offset"], answer.get("blob", b"")
+
+    async def everything(self) -> AsyncIterator[bytes]:
+        """Up to where it ends now."""
+        offset, size = 0, (await self._read(0, 0))["size"]
+        while offset < size and (blob := (await self._read(offset, _LONG_STEP)).get("blob")):
+            yield blob
+            offset += len(blob)
+
+    async def find(
+        self, needle: str, offset: int, forward: bool, progress: Callable[[int], None]
+    ) -> int | None:
+        """The nearest match from `offset` on, or else before it. Lower case matches any case."""
+        wanted = needle.encode(errors="replace")
+        pattern = re.compile(re.escape(wanted), re.IGNORECASE if needle.islower() else 0)
+        overlap = len(wanted) - 1
+        step = _LONG_STEP - overlap
+        while forward or offset > 0:
+            start = offset if forward else max(0, offset - step)
+            size = _LONG_STEP if forward else offset - start + overlap
+            blob = (await self._read(start, size)).get("blob", b"")
+            if found := [match.start() for match in pattern.finditer(blob)]:
+                return start + found[0 if forward else -1]
+            if forward and len(blob) < size:
+                break
+            offset = start + step if forward else start
+            progress(offset)
+        return None

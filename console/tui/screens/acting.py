@@ -1,0 +1,165 @@
+"""Actions on jobs: the targets are fixed and shown, then acted on, and a receipt follows."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+from typing import TYPE_CHECKING
+
+from textual.app import SuspendNotSupported
+
+from jobdeck.console.describe import receipt_lines
+from jobdeck.console.errors import JobdeckError
+from jobdeck.console.text import plural, printable
+from jobdeck.console.tui.screens.dialogs import Confirm
+from jobdeck.console.tui.screens.page import Page
+from jobdeck.console.tui.widgets.job_table import job_columns, row_cells
+from jobdeck.console.tui.widgets.lines import Line, Span, paragraph
+from jobdeck.console.tui.widgets.table import Layout
+from jobdeck.drivers.agent.frames import Message
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from jobdeck.console.tui.app import ConsoleApp
+
+_JOBS_NAMED = 6
+
+
+def act(
+    console: ConsoleApp,
+    action: str,
+    selector: list[str],
+    question: str,
+    risky: bool,
+    then: Callable[[], None] = lambda: None,
+    **options: object,
+) -> None:
+    """`question` has `{jobs}` where they are to be named."""
+    link = console.link
+
+    async def ask() -> None:
+        preview = await link.call("act", action=action, selector=selector, dry_run=True, **options)
+        if not preview["changed"]:
+            console.tell(f"Nothing to {action}", *receipt_lines(preview), look="warning")
+            return
+        changed = ",".join(group["ids"] for group in preview["groups"] if group["outcome"] == "changed")
+        rows = (await link.call("window", selector=[changed], descending=False, reach=_JOBS_NAMED))["rows"]
+        jobs = f"job {changed}" if preview["changed"] == 1 else plural(preview["changed"], "job")
+        Confirm(
+            console,
+            question.replace("{jobs}", jobs, 1),
+            lambda width: _describe(preview, rows, width, link.now()),
+            lambda: console.spawn(lambda: carry_out(preview["targets"], jobs)),
+            risky,
+        ).show()
+
+    async def carry_out(targets: str, jobs: str) -> None:
+        then()
+        console.tell(action.capitalize(), f"{jobs}: waiting for confirmation…")
+        receipt = await link.call("act", action=action, selector=[targets], **options)
+        look = "failed" if receipt["refused"] or receipt["pending"] else "running"
+        console.tell(action.capitalize(), *receipt_lines(receipt), look=look)
+
+    console.spawn(ask)
+
+
+def _describe(preview: Message, rows: list[Message], width: int, now: float) -> list[Line]:
+    columns = {column.key: column._replace(needs=0) for column in job_columns(rows, 100)}
+    name = columns["name"]._replace(grow=1)
+    layout = Layout([columns["id"], name, *(columns[key] for key in ("state", "node", "time"))], width)
+    lines = [layout.row(row_cells(row, layout, now)) for row in rows]
+    if (more := preview["changed"] - len(rows)) > 0:
+        lines.append([Span(f"{'…':>{layout.widths['id']}} and {more:,} more", "muted")])
+    return [
+        *lines,
+        [],
+        *(line for text in receipt_lines(preview) for line in paragraph(text, width, "muted")),
+    ]
+
+
+def open_shell(console: ConsoleApp, name: str, pool: str) -> None:
+    async def run() -> None:
+        command = (await console.link.call("node", name=name, pool=pool))["shell"]
+        if command is None:
+            raise JobdeckError(f"this connection has no way to open a shell on {name}")
+        if remote := console.link.endpoint.remote:
+            command = ["ssh", "-t", "--", remote, *([shlex.join(command)] if command else [])]
+        try:
+            with console.suspend():
+                print(f"A shell on {printable(name)}. Leave it to return to jobdeck.", flush=True)
+                failure = _run_in_terminal(command or [os.environ.get("SHELL") or "/bin/sh"])
+        except SuspendNotSupported:
+            failure = "a shell needs a terminal"
+        if failure:
+            raise JobdeckError(failure)
+
+    console.spawn(run)
+
+
+def _run_in_terminal(command: list[str]) -> str | None:
+    try:
+        return f"{shlex.join(command)} could not connect" if subprocess.call(command) == 255 else None
+    except OSError as error:
+        return f"cannot run {command[0]}: {error.strerror}"
+
+
+class Acting(Page):
+    """A page on which jobs are selected."""
+
+    def current(self) -> Message | None:
+        """The job or batch under the cursor."""
+        raise NotImplementedError
+
+    def targets(self) -> list[str]:
+        return [self._require()["key"]]
+
+    def acted(self) -> None:
+        pass
+
+    def _require(self) -> Message:
+        if row := self.current():
+            return row
+        raise JobdeckError("no job is selected")
+
+    def _act(self, action: str, question: str, risky: bool, **options: object) -> None:
+        act(self.console, action, self.targets(), question, risky, self.acted, **options)
+
+    def do_hold(self) -> None:
+        self._act("hold", "Hold {jobs}?", risky=False)
+
+    def do_evict(self) -> None:
+        self._act("hold", "End and hold {jobs}? What ran is lost", risky=True, evict=True)
+
+    def do_release(self) -> None:
+        self._act("release", "Release {jobs}?", risky=False)
+
+    def do_retry(self) -> None:
+        self._act("retry", "Retry {jobs}?", risky=True)
+
+    def do_rerun(self) -> None:
+        self._act("retry", "Run {jobs} again, even after a success?", risky=True, force=True)
+
+    def do_kill(self) -> None:
+        self._act("kill", "Kill {jobs}?", risky=True)
+
+    def do_force_kill(self) -> None:
+        self._act("kill", "Kill {jobs} at once, with no time to clean up?", risky=True, force=True)
+
+    def do_clone(self) -> None:
+        from jobdeck.console.tui.screens.launch import LaunchForm
+
+        row = self._require()
+
+        async def clone() -> None:
+            template = await self.link.call("template", job=row.get("first") or row["id"])
+            LaunchForm(self.console, template, whole_sweep="first" in row).show()
+
+        self.console.spawn(clone)
+
+    def do_shell(self) -> None:
+        row = self._require()
+        if not row.get("node"):
+            raise JobdeckError("it is on no single node; choose one under Nodes")
+        open_shell(self.console, row["node"], row["pool"])

@@ -1,0 +1,176 @@
+"""`:` runs any verb of the CLI, on a terminal of its own so that it asks what it would ask in a shell."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shlex
+import signal
+import sys
+import termios
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from jobdeck.console import selectors
+from jobdeck.console.cli.main import VERBS
+from jobdeck.console.errors import JobdeckError, suggest
+from jobdeck.console.tui.log_reader import LogReader
+from jobdeck.console.tui.screens.dialogs import Prompt
+from jobdeck.console.tui.screens.job import open_job
+from jobdeck.console.tui.screens.page import Hints
+from jobdeck.console.tui.screens.pager import PAGER_HINTS, Pager
+from jobdeck.console.tui.widgets.lines import Line, Span
+from jobdeck.drivers.agent.frames import READ_SIZE, Message
+
+if TYPE_CHECKING:
+    from jobdeck.console.tui.app import ConsoleApp
+
+_OWN_SCREEN = ("console", "watch", "demo")
+_MOST_OUTPUT = 32 * 1024 * 1024
+_QUESTION = b"[y/N] "
+
+
+class CommandLine:
+    def __init__(self, console: ConsoleApp) -> None:
+        self._console = console
+        self._earlier: list[str] = []
+
+    def _words(self) -> list[str]:
+        verbs = [verb for verb in VERBS if verb not in _OWN_SCREEN]
+        return list(dict.fromkeys([*verbs, *self._console.roots, "theme", "help", "quit"]))
+
+    def prompt(self) -> None:
+        example = "a verb, as in: kill state=frozen; or a job's id"
+        Prompt(
+            self._console, ":", self._run, example=example, earlier=self._earlier, words=self._words()
+        ).show()
+
+    def _run(self, text: str) -> None:
+        console = self._console
+        words = selectors.split(text)
+        match words[1:] if words[:1] == ["jobdeck"] else words:
+            case []:
+                return
+            case ["q" | "q!" | "quit"]:
+                console.exit()
+            case [place] if place in (*console.roots, "help"):
+                console.dialog = None
+                console.perform(place)
+            case [job] if job.isdecimal() and job.isascii():
+                open_job(console, int(job), "tree")
+            case ["theme", name]:
+                console.use_theme(name)
+            case ["theme"]:
+                console.dialog = None
+                console.perform("theme")
+            case [verb, *_] if verb in _OWN_SCREEN:
+                raise JobdeckError(f"{verb} needs a terminal of its own")
+            case [verb, *_] if verb not in VERBS and verb != "help":
+                raise JobdeckError(f"there is no verb {verb!r}; {suggest(verb, self._words())}")
+            case command:
+                console.pages.append(OutputPage(console, command))
+        self._earlier = [*(each for each in self._earlier[-99:] if each != text), text]
+
+
+class OutputPage(Pager):
+    place = "output"
+
+    def __init__(self, console: ConsoleApp, words: list[str]) -> None:
+        super().__init__(console)
+        self.title = words[0]
+        self.file_name = f"{words[0]}.txt"
+        self._words = words
+        self._output = bytearray()
+        self._status: int | None = None
+        self._process: asyncio.subprocess.Process | None = None
+        self._reader = LogReader(self._read)
+        self._reader.needs_hub = False
+        console.spawn(self._run)
+
+    async def _read(self, offset: int, size: int) -> Message:
+        total = len(self._output)
+        offset = max(0, total + offset) if offset < 0 else min(offset, total)
+        blob = bytes(self._output[offset : offset + size])
+        return {"offset": offset, "size": total, "blob": blob, "complete": self._status is not None}
+
+    def _argv(self) -> list[str]:
+        endpoint = self.link.endpoint
+        options = ["--read-only"] * endpoint.read_only
+        for option, value in (("--config", endpoint.named_config), ("--hub", endpoint.remote)):
+            options += [option, value] if value else []
+        return [sys.executable, "-P", "-m", "jobdeck.console.cli", *options, *self._words]
+
+    async def _run(self) -> None:
+        ours, theirs = os.openpty()
+        termios.tcsetwinsize(ours, (self.console.size.height, self.console.size.width - 4))
+        os.set_blocking(ours, False)
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(ours, readable.set)
+        try:
+            try:
+                self._process = await asyncio.create_subprocess_exec(
+                    *self._argv(), stdin=theirs, stdout=theirs, stderr=theirs
+                )
+            finally:
+                os.close(theirs)
+            while await self._take_output(ours, readable):
+                pass
+            self._status = await self._process.wait()
+            self._reader.wake()
+        except (OSError, ValueError) as error:
+            raise JobdeckError(f"cannot run it: {error}") from None
+        finally:
+            loop.remove_reader(ours)
+            os.close(ours)
+            self._signal(signal.SIGTERM)
+
+    async def _take_output(self, terminal: int, readable: asyncio.Event) -> bool:
+        """False at its end. A command whose page has been left is interrupted."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(readable.wait(), 0.5)
+        readable.clear()
+        if self not in self.console.pages or len(self._output) > _MOST_OUTPUT:
+            self._signal(signal.SIGINT)
+        try:
+            data = os.read(terminal, READ_SIZE)
+        except BlockingIOError:
+            return bool(self._process and self._process.returncode is None)
+        except OSError:
+            return False
+        self._output += data
+        self._reader.wake()
+        if self._output.endswith(_QUESTION):
+
+            def answer(text: str = "n") -> None:
+                if self._status is None:
+                    os.write(terminal, f"{text}\n".encode(errors="replace"))
+
+            Prompt(self.console, "answer", answer, example="y or n", on_cancel=answer).show()
+        return bool(data)
+
+    def _signal(self, number: int) -> None:
+        if self._process and self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                self._process.send_signal(number)
+
+    def interrupt(self) -> None:
+        if self._status is None:
+            self._signal(signal.SIGINT)
+        else:
+            self.do_back()
+
+    def hints(self) -> Hints:
+        return [("back", "back"), *PAGER_HINTS]
+
+    def status(self) -> Line:
+        if self._status is None:
+            return [Span("● running; ^c stops it ", "running")]
+        return [
+            Span(f"✗ exit code {self._status} ", "failed") if self._status else Span("✓ done ", "succeeded")
+        ]
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        title = [Span(shlex.join(["jobdeck", *self._words]), "bold")]
+        return self.draw_pager(
+            self._reader, title, ["" if self._status is None else "It printed nothing"], width, height
+        )

@@ -1,0 +1,77 @@
+"""The event log."""
+
+from __future__ import annotations
+
+from jobdeck.console.states import STATES
+from jobdeck.console.tui.screens.job import open_job
+from jobdeck.console.tui.screens.page import Filtered, Hints, Page
+from jobdeck.console.tui.widgets.lines import Line, Span
+from jobdeck.console.tui.widgets.meters import clock, state_label
+from jobdeck.console.tui.widgets.panel import notice, panel
+from jobdeck.console.tui.widgets.table import Cells, Column, Cursor, Layout, table
+from jobdeck.drivers.agent.frames import Message
+
+_NEWEST = 1000
+_TROUBLES = ("unreachable", "trouble", "error", "quarantine")
+
+
+def _cells(event: Message, now: float) -> Cells:
+    kind = event["kind"]
+    look = "failed" if any(word in kind for word in _TROUBLES) else "accent"
+    return {
+        "at": [Span(clock(event["at"], now), "muted")],
+        "kind": state_label(kind) if kind in STATES else [Span(f"› {kind.replace('_', ' ')}", look)],
+        **{key: [Span(str(event.get(key) or ""))] for key in ("job", "node", "actor")},
+        **{key: [Span(str(event.get(key) or ""), "muted")] for key in ("attempt", "detail")},
+    }
+
+
+def events_panel(page: Page, events: list[Message], width: int, height: int) -> list[Line]:
+    """Newest first. A cursor at the top stays with the newest."""
+    if page.cursor.index == 0:
+        page.cursor = Cursor()
+    page.cursor.update([str(event["id"]) for event in events])
+    page.page_rows, now = height - 3, page.link.now()
+    columns = (
+        Column("at", "TIME", len(clock(events[-1]["at"], now))),
+        Column("kind", "EVENT", 18),
+        Column("job", "JOB", 7, right=True),
+        Column("attempt", "TRY", 3, right=True, needs=90),
+        Column("node", "NODE", 8, grow=1),
+        Column("actor", "BY", 7, grow=1),
+        Column("detail", "DETAIL", 8, grow=12),
+    )
+    body = table(Layout(columns, width - 2), page.cursor, lambda row: _cells(events[row], now), height - 2)
+    return panel(
+        "events, newest first", body, width, height, padded=False, thumb=page.cursor.thumb(height - 2)
+    )
+
+
+class EventsPage(Filtered):
+    place = "events"
+    title = "Events"
+    _job: int | None = None
+
+    def hints(self) -> Hints:
+        return [("open", "open the job"), ("filter", "filter"), ("next_tab", "next tab"), ("quit", "quit")]
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        newest = self.feeds.read("events", every=1.0, limit=_NEWEST).value
+        events = [
+            event
+            for event in reversed(newest or ())
+            if not self.filter
+            or self.mentioned_in(*(event[key] for key in ("kind", "job", "node", "actor", "detail")))
+        ]
+        self._job = None
+        if not events:
+            advice = f"For older ones: {self.console.keymap.key('command')}events --since 0"
+            body = notice(width - 4, height - 2, f"None of the newest {_NEWEST:,} events matches", advice)
+            return panel("events", body if newest else [], width, height)
+        lines = events_panel(self, events, width, height)
+        self._job = events[self.cursor.index]["job"]
+        return lines
+
+    def do_open(self) -> None:
+        if self._job:
+            open_job(self.console, self._job, "history")

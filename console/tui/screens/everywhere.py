@@ -1,0 +1,65 @@
+"""The commands that work on every page."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from jobdeck.console.preferences import COMMANDS, MOVEMENTS
+from jobdeck.console.tui.screens.command_line import CommandLine
+from jobdeck.console.tui.screens.dialogs import Choice, Picker
+from jobdeck.console.tui.screens.help import HelpPage
+
+if TYPE_CHECKING:
+    from jobdeck.console.tui.app import ConsoleApp
+
+
+class Everywhere:
+    def __init__(self, console: ConsoleApp) -> None:
+        self._console = console
+        self.do_command = CommandLine(console).prompt
+        self.do_jobs = partial(self._go, "jobs")
+        self.do_nodes = partial(self._go, "nodes")
+        self.do_failures = partial(self._go, "failures")
+        self.do_events = partial(self._go, "events")
+
+    def _go(self, place: str) -> None:
+        self._console.pages = [self._console.roots[place]]
+
+    def do_next_tab(self, step: int = 1) -> None:
+        places = list(self._console.roots)
+        self._go(places[(places.index(self._console.pages[0].place) + step) % len(places)])
+
+    def do_previous_tab(self) -> None:
+        self.do_next_tab(-1)
+
+    def do_show_state(self, state: str) -> None:
+        self._go("jobs")
+        self._console.jobs.set_filter(f"state={state}")
+
+    def do_help(self) -> None:
+        page = self._console.page
+        if isinstance(page, HelpPage):
+            page.do_back()
+        else:
+            page.open(HelpPage(self._console, page.place))
+
+    def do_new(self) -> None:
+        from jobdeck.console.tui.screens.launch import LaunchForm
+
+        LaunchForm(self._console).show()
+
+    def do_palette(self) -> None:
+        console = self._console
+        choices = [
+            Choice(command.text, partial(console.perform, name), console.keymap.key(name))
+            for name, command in COMMANDS.items()
+            if console.page.place in command.places and name not in (*MOVEMENTS, "palette")
+        ]
+        Picker(console, "Commands", choices).show()
+
+    def do_theme(self) -> None:
+        console = self._console
+        uses = {name: partial(console.use_theme, name) for name in console.themes}
+        choices = [Choice(name, use, preview=use) for name, use in uses.items()]
+        Picker(console, "Theme", choices, console.theme_name, on_cancel=uses[console.theme_name]).show()

@@ -1,0 +1,305 @@
+"""The tabs on a job's processes. All three can go back in time together."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from jobdeck.console.errors import JobdeckError
+from jobdeck.console.tui.history import History
+from jobdeck.console.tui.screens.dialogs import Choice, Confirm, Picker
+from jobdeck.console.tui.screens.job import JOB_HINTS, JobTab, Visit
+from jobdeck.console.tui.screens.page import Hints, Sorted
+from jobdeck.console.tui.screens.preview import history_of
+from jobdeck.console.tui.widgets.chart import time_axis
+from jobdeck.console.tui.widgets.facts import labelled
+from jobdeck.console.tui.widgets.job_table import why
+from jobdeck.console.tui.widgets.lines import Line, Span, beside, paragraph, shares
+from jobdeck.console.tui.widgets.meters import percent
+from jobdeck.console.tui.widgets.panel import MARGIN, notice, panel
+from jobdeck.console.tui.widgets.process_charts import node_chart, usage_chart
+from jobdeck.console.tui.widgets.process_tree import (
+    Branch,
+    branches,
+    command_label,
+    process_cells,
+    process_columns,
+)
+from jobdeck.console.tui.widgets.table import Cells, Column, Layout, Sort, table
+from jobdeck.console.tui.widgets.timeline import life_bar, slider
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.agent.recording import Identity
+from jobdeck.drivers.units import format_duration, format_size
+
+if TYPE_CHECKING:
+    from jobdeck.console.tui.app import ConsoleApp
+
+_LEAP = 10
+_SIGNALS = {
+    "SIGTERM": "ask it to end",
+    "SIGINT": "as Ctrl-C does",
+    "SIGHUP": "hang up; many daemons reload",
+    "SIGKILL": "end it at once",
+    "SIGQUIT": "end it with a core dump",
+    "SIGSTOP": "pause it",
+    "SIGCONT": "let it go on",
+    "SIGUSR1": "the program decides",
+    "SIGUSR2": "the program decides",
+}
+
+
+class Recorded(JobTab):
+    history: History | None = None
+
+    def hints(self) -> Hints:
+        return [
+            ("left", "earlier"),
+            ("right", "later"),
+            ("peak", "memory peak"),
+            ("follow", "newest"),
+            *super().hints(),
+        ]
+
+    def draw_job(self, job: Message, width: int, height: int) -> list[Line]:
+        attempt = self.visit.attempt
+        if not attempt:
+            return self.empty(width, height, "It has not started", why(job))
+        history = self.history = history_of(self.console, job["id"], attempt["attempt"])
+        if history.error and not history.tracks:
+            return self.empty(width, height, history.error)
+        if not history.tracks:
+            ended = history.loaded and not history.live
+            advice = (
+                f"Processes are sampled once a second. Press {self.console.keymap.key('logs')} for its log."
+            )
+            return self.empty(
+                width, height, *(("It ended before the first sample", advice) if ended else ("",))
+            )
+        index = history.index_at(self.visit.moment)
+        last = slider(history, index, self.visit.moment is None, width)
+        if history.error:
+            last = [Span(f" as last seen; {history.error}", "warning")]
+        return [*self.draw_moment(job, history, index, width, height - 1), last]
+
+    def draw_moment(self, job: Message, history: History, index: int, width: int, height: int) -> list[Line]:
+        raise NotImplementedError
+
+    def chart(self, job: Message, history: History, metric: str, width: int, height: int) -> list[Line]:
+        cursor = None if self.visit.moment is None else history.index_at(self.visit.moment)
+        return usage_chart(history, metric, job["spec"], width, height, cursor)
+
+    def do_right(self, samples: int = 1) -> None:
+        if self.history and self.history.times:
+            index = max(0, self.history.index_at(self.visit.moment) + samples)
+            self.visit.moment = self.history.times[index] if index < len(self.history.times) else None
+
+    def do_left(self) -> None:
+        self.do_right(-1)
+
+    def do_earlier(self) -> None:
+        self.do_right(-_LEAP)
+
+    def do_later(self) -> None:
+        self.do_right(_LEAP)
+
+    def do_seek(self, moment: float | None) -> None:
+        self.visit.moment = moment
+
+    def do_follow(self) -> None:
+        self.do_seek(None)
+
+    def do_peak(self) -> None:
+        if self.history and self.history.samples:
+            self.do_seek(max(self.history.samples, key=lambda sample: sample.memory).time)
+
+
+class TreeTab(Recorded, Sorted):
+    place = "tree"
+    label = "Tree"
+    columns = process_columns(0)
+
+    def __init__(self, console: ConsoleApp, visit: Visit) -> None:
+        super().__init__(console, visit)
+        self.sort = Sort("pid")
+        self._folded: set[str] = set()
+        self._totals = False
+        self._selected: Identity | None = None
+
+    def hints(self) -> Hints:
+        own = [
+            ("left", "earlier"),
+            ("right", "later"),
+            ("fold", "fold"),
+            ("signal", "signal"),
+            ("totals", "totals"),
+        ]
+        return [*own, ("sort", "sort"), ("next_tab", "next tab"), ("peak", "memory peak"), *JOB_HINTS]
+
+    def draw_moment(self, job: Message, history: History, index: int, width: int, height: int) -> list[Line]:
+        view = (index, self.sort, frozenset(self._folded), self._totals)
+        found = history.remember("branches", view, lambda: branches(history, *view))
+        self.cursor.update([branch.track.key for branch in found])
+        selected = found[self.cursor.index] if found else None
+        self._selected = selected.track.identity_at(index) if selected else None
+        about = _about(selected, index, width - MARGIN, 2 if height < 30 else 4) if selected else []
+        about_height = len(about) + 2
+        # Room for the most processes that it has had, so that the layout holds still while time moves.
+        most = history.remember("most alive", None, history.most_alive)
+        spare = height - about_height - max(most + 3, height // 3)
+        charts_height = max(height // 3, spare) if height >= 26 or spare >= 6 else 0
+        tree_height = height - about_height - charts_height
+        self.page_rows = tree_height - 3
+        layout = Layout(process_columns(width), width - 2)
+        body = table(
+            layout,
+            self.cursor,
+            lambda row: process_cells(found[row], history, index, layout),
+            tree_height - 2,
+            self.sort,
+        )
+        note = [Span("each with its descendants", "accent")] if self._totals else []
+        metrics = ("cpu", "memory", "io")[: 3 if width >= 160 else 2]
+        widths = shares(width, *[1] * len(metrics))
+        charts = (
+            self.chart(job, history, *each, charts_height) for each in zip(metrics, widths, strict=True)
+        )
+        title = f"{self._selected.pid} {self._selected.name}" if self._selected else ""
+        return [
+            *panel(
+                "processes",
+                body,
+                width,
+                tree_height,
+                note,
+                padded=False,
+                thumb=self.cursor.thumb(tree_height - 2),
+            ),
+            *panel(title, about, width, about_height),
+            *(beside(*charts) if charts_height else ()),
+        ]
+
+    def do_fold(self) -> None:
+        self._folded ^= {self.cursor.key or ""}
+
+    def do_totals(self) -> None:
+        self._totals = not self._totals
+
+    def do_copy(self) -> None:
+        if self._selected:
+            self.console.copy_to_clipboard(self._selected.command)
+            self.console.tell("Copied", self._selected.command[:300])
+
+    def do_signal(self) -> None:
+        if not (self._selected and self.history and self.history.live and self.visit.moment is None):
+            raise JobdeckError("signals go to live processes, and these are from the past")
+        choices = [
+            Choice(name, partial(self._confirm, self._selected, name), note)
+            for name, note in _SIGNALS.items()
+        ]
+        Picker(self.console, f"Signal {self._selected.pid} {self._selected.name}", choices).show()
+
+    def _confirm(self, process: Identity, name: str) -> None:
+        async def send() -> None:
+            await self.link.call("signal", job=self.visit.job, pid=process.pid, signal=name)
+            self.console.tell("Signal", f"sent {name} to {process.pid} {process.name}", look="running")
+
+        question = f"Send {name} to {process.pid} {process.name}?"
+        describe = partial(paragraph, process.command[:400])
+        Confirm(self.console, question, describe, lambda: self.console.spawn(send), name != "SIGCONT").show()
+
+
+def _about(branch: Branch, index: int, width: int, most_rows: int) -> list[Line]:
+    usage, total = branch.usage, branch.total
+    moved = [
+        f"{word} {format_size(size)}"
+        for word, size in (("read", usage.read_bytes), ("wrote", usage.write_bytes))
+        if size is not None
+    ]
+    subtree = (
+        f"with {branch.descendants:,} below: {percent(total['cpu'])} CPU, {format_size(total['memory'])}"
+    )
+    summary = " · ".join([usage.state, *moved, *[subtree] * bool(branch.descendants)])
+    command = labelled([("command", branch.track.identity_at(index).command)], width, most_rows)
+    return [*command, *labelled([("state  ", summary)], width, 1)]
+
+
+class ChartsTab(Recorded):
+    place = "charts"
+    label = "Charts"
+
+    def draw_moment(self, job: Message, history: History, index: int, width: int, height: int) -> list[Line]:
+        (left, right), (upper, lower) = shares(width, 1, 1), shares(height, 1, 1)
+        return [
+            *beside(
+                self.chart(job, history, "cpu", left, upper), self.chart(job, history, "memory", right, upper)
+            ),
+            *beside(self.chart(job, history, "io", left, lower), self._network(job, history, right, lower)),
+        ]
+
+    def _network(self, job: Message, history: History, width: int, height: int) -> list[Line]:
+        assert self.visit.attempt
+        name = self.visit.attempt["node"]
+        words = "Shown while the job runs."
+        if history.live:
+            feed = self.feeds.read("node", every=1.0, name=name, pool=job["pool"])
+            if feed.value:
+                return node_chart(feed.value, "network", width, height)
+            words = feed.error or ""
+        return panel(
+            f"network of node {name}", notice(width - MARGIN, height - 2, words, look="muted"), width, height
+        )
+
+
+class TimelineTab(Recorded):
+    place = "timeline"
+    label = "Timeline"
+
+    def hints(self) -> Hints:
+        return [("open", "the tree then"), *super().hints()]
+
+    def draw_moment(self, job: Message, history: History, index: int, width: int, height: int) -> list[Line]:
+        tracks = list(history.tracks.values())
+        self.cursor.update(list(history.tracks))
+        self.page_rows = height - 3
+        columns = [
+            Column("pid", "PID", 7, right=True, needs=90),
+            Column("command", "COMMAND", 14, grow=1),
+            Column("start", "START", 6, right=True),
+            Column("end", "END", 6, right=True),
+            Column("life", "", 10, grow=3),
+        ]
+        room = Layout(columns, width - 2).widths["life"]
+        columns[-1] = columns[-1]._replace(title=time_axis(0, history.times[-1], False, room))
+        pointer = None if self.visit.moment is None else index
+
+        def cells(row: int) -> Cells:
+            track = tracks[row]
+            look = (history.look_of(track) or "") if track.is_alive_at(index) else "muted"
+            return {
+                "pid": [Span(str(track.identity.pid), "muted")],
+                "command": command_label(track.identity, look),
+                "start": [Span(format_duration(history.times[track.first]), "muted")],
+                "end": []
+                if track.gone is None
+                else [Span(format_duration(history.times[track.gone]), "muted")],
+                "life": history.remember(
+                    f"life {track.key}", (pointer, room), lambda: life_bar(history, track, pointer, room)
+                ),
+            }
+
+        body = table(Layout(columns, width - 2), self.cursor, cells, height - 2)
+        note = [Span("─ idle  ━ some CPU  ■ busy", "muted")]
+        return panel(
+            f"processes seen: {len(tracks):,}",
+            body,
+            width,
+            height,
+            note,
+            padded=False,
+            thumb=self.cursor.thumb(height - 2),
+        )
+
+    def do_open(self) -> None:
+        if self.history and self.cursor.key in self.history.tracks:
+            self.do_seek(self.history.times[self.history.tracks[self.cursor.key].first])
+            self.do_tab("tree")

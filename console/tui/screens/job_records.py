@@ -1,0 +1,112 @@
+"""The tabs on what the hub has on record about a job."""
+
+from __future__ import annotations
+
+from jobdeck.console.describe import command_line
+from jobdeck.console.tui.screens.events import events_panel
+from jobdeck.console.tui.screens.help import Scrolled
+from jobdeck.console.tui.screens.job import JobTab
+from jobdeck.console.tui.screens.page import Hints
+from jobdeck.console.tui.screens.preview import log_tail
+from jobdeck.console.tui.widgets.facts import job_facts, labelled
+from jobdeck.console.tui.widgets.job_table import run_time, why, why_span
+from jobdeck.console.tui.widgets.lines import Line, Span
+from jobdeck.console.tui.widgets.meters import clock, state_label
+from jobdeck.console.tui.widgets.panel import MARGIN, panel
+from jobdeck.console.tui.widgets.table import Cells, Column, Layout, table
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.units import format_duration, format_size
+
+_MOST_EVENTS = 500
+_ATTEMPT_COLUMNS = (
+    Column("attempt", "TRY", 3, right=True),
+    Column("state", "STATE", 11),
+    Column("node", "NODE", 8, grow=1),
+    Column("started", "STARTED", 12, needs=90),
+    Column("time", "TIME", 6, right=True),
+    Column("cpu", "CPU", 6, right=True),
+    Column("memory", "PEAK", 5, right=True),
+    Column("why", "WHY", 8, grow=6),
+)
+
+
+def _attempt_cells(attempt: Message, now: float) -> Cells:
+    started, cpu, peak = attempt["started_at"], attempt["cpu_seconds"], attempt["peak_memory"]
+    return {
+        "attempt": [Span(str(attempt["attempt"]))],
+        "state": state_label(attempt["state"]),
+        "node": [Span(attempt["node"] or "")],
+        "started": [Span(clock(started, now) if started else "", "muted")],
+        "time": [Span(run_time(attempt, now))],
+        "cpu": [Span("" if cpu is None else format_duration(cpu))],
+        "memory": [Span(format_size(peak) if peak else "")],
+        "why": [why_span(attempt)],
+    }
+
+
+class AttemptsTab(JobTab):
+    place = "attempts"
+    label = "Attempts"
+
+    def hints(self) -> Hints:
+        return [("open", "its processes"), ("logs", "its log"), *super().hints()]
+
+    def draw_job(self, job: Message, width: int, height: int) -> list[Line]:
+        attempts, now = job["attempts"][::-1], self.link.now()
+        if not attempts:
+            return self.empty(width, height, "It has not started", why(job))
+        self.cursor.update([str(attempt["attempt"]) for attempt in attempts])
+        upper = min(len(attempts) + 3, height // 2)
+        layout = Layout(_ATTEMPT_COLUMNS, width - 2)
+        body = table(layout, self.cursor, lambda row: _attempt_cells(attempts[row], now), upper - 2)
+        return [
+            *panel("attempts", body, width, upper, padded=False, thumb=self.cursor.thumb(upper - 2)),
+            *log_tail(self.console, job["id"], attempts[self.cursor.index]["attempt"], width, height - upper),
+        ]
+
+    def do_open(self, tab: str = "tree") -> None:
+        if self.cursor.key:
+            self.choose_attempt(int(self.cursor.key))
+        self.do_tab(tab)
+
+    def do_logs(self) -> None:
+        self.do_open("logs")
+
+
+class HistoryTab(JobTab):
+    place = "history"
+    label = "Events"
+
+    def draw_job(self, job: Message, width: int, height: int) -> list[Line]:
+        events = self.feeds.read("events", job=job["id"], limit=_MOST_EVENTS).value or []
+        submitted = {
+            "id": 0,
+            "at": job["submitted_at"],
+            "kind": "submit",
+            "job": job["id"],
+            "actor": job["submitted_by"],
+        }
+        return events_panel(self, [submitted, *events][::-1], width, height)
+
+
+class SpecTab(JobTab, Scrolled):
+    place = "spec"
+    label = "Spec"
+
+    def hints(self) -> Hints:
+        return [("clone", "clone"), ("copy", "copy the command"), *super().hints()]
+
+    def draw_job(self, job: Message, width: int, height: int) -> list[Line]:
+        paths = self.visit.attempt or job
+        places = [
+            ("folder", paths["workdir"]),
+            ("stdout", paths["stdout_path"]),
+            ("stderr", paths["stderr_path"]),
+        ]
+        facts = dict([*job_facts(job, self.link.now()), *(each for each in places if each[1])])
+        return self.scrolled("spec", labelled(facts.items(), width - MARGIN), width, height)
+
+    def do_copy(self) -> None:
+        if self.visit.shown and (command := self.visit.shown["spec"].get("command")):
+            self.console.copy_to_clipboard(command_line(command))
+            self.console.tell("Copied", command_line(command)[:300])

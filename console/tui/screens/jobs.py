@@ -1,0 +1,216 @@
+"""The table of jobs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from jobdeck.console import selectors
+from jobdeck.console.errors import JobdeckError
+from jobdeck.console.text import plural
+from jobdeck.console.tui.job_window import JobWindow, Marks, split_filter
+from jobdeck.console.tui.screens.acting import Acting
+from jobdeck.console.tui.screens.job import open_job
+from jobdeck.console.tui.screens.page import Filtered, Hints, Sorted
+from jobdeck.console.tui.screens.preview import Preview
+from jobdeck.console.tui.widgets.job_table import is_batch, job_columns, row_cells
+from jobdeck.console.tui.widgets.lines import Line, Span
+from jobdeck.console.tui.widgets.panel import notice, panel, thumb_of
+from jobdeck.console.tui.widgets.table import Layout, Sort, table
+from jobdeck.drivers.agent.frames import Message
+
+if TYPE_CHECKING:
+    from jobdeck.console.tui.app import ConsoleApp
+
+_SHORTEST_WITH_PREVIEW = 18
+
+
+class JobTable(Acting, Sorted, Filtered):
+    """Of the jobs within `scope`."""
+
+    filter_example = "state=failed node=gpu* or plain text"
+    columns = job_columns([], 0)
+
+    def __init__(self, console: ConsoleApp, title: str = "Jobs", scope: list[str] | None = None) -> None:
+        super().__init__(console)
+        self.title = title
+        self.sort = Sort("state") if scope else Sort("id", descending=True)
+        self.window = JobWindow()
+        self.marks = Marks()
+        self._scope = scope or []
+        self._matching: Message = {"selector": self._scope, "words": []}
+        self._unfolded: set[int] = set()
+
+    def current(self) -> Message | None:
+        return self.window.current
+
+    def targets(self) -> list[str]:
+        return [selectors.format_ranges(self.marks.ranges)] if self.marks.ranges else super().targets()
+
+    def acted(self) -> None:
+        self.marks = Marks()
+
+    def set_filter(self, text: str) -> None:
+        selector, words = split_filter(text)
+        self.filter, self._matching = text, {"selector": [*self._scope, *selector], "words": words}
+        self.window.jump("start")
+
+    def set_sort(self, sort: Sort) -> None:
+        self.sort = sort
+        self.window.jump("start")
+
+    def hints(self) -> Hints:
+        row = self.current()
+        if not row:
+            return [("new", "new"), ("filter", "filter"), ("palette", "commands"), ("quit", "quit")]
+        return [
+            ("new", "new"), ("hold", "hold"), ("release", "release"), ("retry", "retry"), ("kill", "kill"),
+            ("fold", "fold") if is_batch(row) else ("logs", "logs"), ("filter", "filter"), ("mark", "mark"),
+            ("open", "open"), ("sort", "sort"), ("clone", "clone"), ("palette", "commands"), ("quit", "quit"),
+        ]  # fmt: skip
+
+    def refresh(self, height: int) -> None:
+        order = {
+            "sort": self.sort.column,
+            "descending": self.sort.descending,
+            "unfolded": sorted(self._unfolded),
+        }
+        self.window.update(self.feeds, self._matching | order, height)
+
+    def draw_table(self, width: int, height: int) -> list[Line]:
+        window, rows, now = self.window, self.window.rows, self.link.now()
+        self.page_rows = height - 3
+        if window.error or not rows:
+            return panel("jobs", self._explain_emptiness(width - 4, height - 2), width, height)
+        assert window.answer
+        layout = Layout(job_columns(rows, width), width - 2)
+        marked = {row["key"] for row in rows if self.marks.covers(row)} if self.marks.ranges else ()
+        body = table(
+            layout,
+            window.cursor,
+            lambda index: row_cells(rows[index], layout, now),
+            height - 2,
+            self.sort,
+            marked,
+        )
+        count = selectors.count(self.marks.ranges)
+        note = [Span(f"◆ {count:,} marked", "held bold")] if count else []
+        thumb = thumb_of(
+            window.offset + window.cursor.top, self.page_rows, window.answer["length"], self.page_rows
+        )
+        title = [Span(plural(window.answer["jobs"], "job"), "bold")]
+        return panel(
+            title, body, width, height, note, padded=False, thumb=range(thumb.start + 1, thumb.stop + 1)
+        )
+
+    def _explain_emptiness(self, width: int, height: int) -> list[Line]:
+        key = self.console.keymap.key
+        if self.window.error:
+            return notice(
+                width,
+                height,
+                self.window.error,
+                f"Press {key('filter')} to change the filter.",
+                look="failed",
+            )
+        if not self.window.answer:
+            return []
+        if self.filter:
+            advice = f"Press {key('filter')} to change the filter, or {key('back')} to clear it."
+            return notice(width, height, f"No job matches {self.filter}", advice)
+        return notice(
+            width,
+            height,
+            "No jobs here" if self._scope else "No jobs yet",
+            f"Press {key('new')} to launch one, or in a shell: jobdeck run -- sleep 60",
+            f"Press {key('help')} for help.",
+        )
+
+    def do_scroll(self, rows: int) -> None:
+        self.window.cursor.move(rows)
+
+    def do_select(self, key: str) -> None:
+        self.window.cursor.select(key)
+
+    def do_top(self) -> None:
+        self.window.jump("start")
+
+    def do_bottom(self) -> None:
+        self.window.jump("end")
+
+    def do_mark(self) -> None:
+        if row := self.current():
+            self.marks.toggle(row)
+            self.do_down()
+
+    def do_mark_all(self) -> None:
+        async def mark() -> None:
+            self.marks.ranges = [
+                (first, last) for first, last in await self.link.call("matching", **self._matching)
+            ]
+
+        self.console.spawn(mark)
+
+    def do_back(self) -> None:
+        if self.marks.ranges:
+            self.marks = Marks()
+        else:
+            super().do_back()
+
+    def do_open(self) -> None:
+        row = self.current()
+        if row and is_batch(row):
+            self.open(JobsPage(self.console, row["name"], [row["key"]]))
+        elif row:
+            open_job(
+                self.console,
+                row["id"],
+                "logs" if row["state"] == "failed" and row["cause"] == "exit" else "tree",
+            )
+
+    def do_logs(self) -> None:
+        row = self._require()
+        if is_batch(row):
+            raise JobdeckError("a batch has no log of its own; open it and choose a job")
+        open_job(self.console, row["id"], "logs")
+
+
+class JobsPage(JobTable):
+    place = "jobs"
+
+    def __init__(self, console: ConsoleApp, title: str = "Jobs", scope: list[str] | None = None) -> None:
+        super().__init__(console, title, scope)
+        self._preview = Preview(console)
+        self._previewing = True
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        self.refresh(height)
+        row = self.current()
+        if (
+            not (row and self.window.answer and self._previewing)
+            or self.window.error
+            or height < _SHORTEST_WITH_PREVIEW
+        ):
+            return self.draw_table(width, height)
+        upper = max(height // 3, min(self.window.answer["length"] + 3, round(height * 0.55)))
+        return [*self.draw_table(width, upper), *self._preview.draw(row, width, height - upper)]
+
+    def do_preview(self) -> None:
+        self._previewing = not self._previewing
+
+    def do_fold(self, key: str | None = None, unfold: bool | None = None) -> None:
+        self.do_select(key or self.window.cursor.key or "")
+        row = self.current()
+        if not row or not (is_batch(row) or row["nested"]):
+            return
+        if row["submit"] not in self._unfolded and unfold is not False:
+            self._unfolded.add(row["submit"])
+        elif row["submit"] in self._unfolded and not unfold:
+            self._unfolded.remove(row["submit"])
+            if not is_batch(row):
+                self.window.jump(f"submit={row['submit']}")
+
+    def do_left(self) -> None:
+        self.do_fold(unfold=False)
+
+    def do_right(self) -> None:
+        self.do_fold(unfold=True)

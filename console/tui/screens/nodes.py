@@ -1,0 +1,201 @@
+"""The fleet, and one node with its charts and jobs."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from jobdeck.console.errors import JobdeckError
+from jobdeck.console.text import plural
+from jobdeck.console.tui.screens.acting import open_shell
+from jobdeck.console.tui.screens.jobs import JobTable
+from jobdeck.console.tui.screens.page import Filtered, Hints, Page, Sorted
+from jobdeck.console.tui.widgets import node_map
+from jobdeck.console.tui.widgets.lines import Line, Span, beside, joined, shares
+from jobdeck.console.tui.widgets.meters import gauge, percent, state_label
+from jobdeck.console.tui.widgets.node_map import METRICS, key_of, share_of
+from jobdeck.console.tui.widgets.panel import MARGIN, notice, panel
+from jobdeck.console.tui.widgets.process_charts import node_chart
+from jobdeck.console.tui.widgets.table import Cells, Column, Layout, Sort, table
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.units import format_size
+
+if TYPE_CHECKING:
+    from jobdeck.console.tui.app import ConsoleApp
+
+
+def _columns(width: int) -> list[Column]:
+    bar = 21 if width >= 160 else 11 if width >= 110 else 0
+    return [
+        Column("name", "NAME", 10, grow=1),
+        Column("pool", "POOL", 6, grow=0.5, needs=70),
+        Column("state", "STATE", 13),
+        Column("jobs", "JOBS", 5, right=True),
+        Column("slots", "SLOTS", 7, right=True),
+        Column("cpu", "CPU", bar + 5, right=True),
+        Column("memory", "MEMORY", bar + 10, right=True),
+        Column("reason", "WHY", 6, grow=6),
+    ]
+
+
+def _cells(node: Message, layout: Layout) -> Cells:
+    cells = {
+        "name": [Span(node["name"])],
+        "pool": [Span(node["pool"], "muted")],
+        "state": state_label(node["state"]),
+        "jobs": [Span(str(node["jobs"]))],
+        "slots": [Span(f"{node['cpus_used']}/{node['cpus']}" if node["cpus"] else "")],
+        "reason": [Span(node["reason"] or "", "warning")],
+    }
+    for metric, room in (("cpu", 5), ("memory", 10)):
+        if (share := share_of(node, metric)) is not None:
+            used = f"{format_size(node['memory_used'] or 0)}/{format_size(node['memory'] or 0)}"
+            figure = percent(100 * share) if metric == "cpu" else used
+            cells[metric] = [
+                *gauge(share, max(0, layout.widths[metric] - room - 1)),
+                Span(figure.rjust(room)),
+            ]
+    return cells
+
+
+def _rank(node: Message, column: str) -> Any:
+    if column in METRICS:
+        return -1 if (share := share_of(node, column)) is None else share
+    if column == "name":  # gpu2 comes before gpu10
+        return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), node["name"])
+    return node[column] if column == "jobs" else node[column] or "~"
+
+
+def _charts(node: Message | None, width: int, height: int) -> list[Line]:
+    metrics = ("cpu", "memory", "network")
+    sized = zip(metrics, shares(width, 1, 1, 1.3), strict=True)
+    return beside(
+        *(node_chart(node, *each, height) if node else panel(each[0], [], each[1], height) for each in sized)
+    )
+
+
+class OnNode(Page):
+    def which(self) -> tuple[str, str]:
+        """Its name and pool."""
+        raise NotImplementedError
+
+    def do_shell(self) -> None:
+        open_shell(self.console, *self.which())
+
+    def do_trust(self) -> None:
+        name, _ = self.which()
+        self.console.questions.offer_again(name)
+        self._request("reconnect", f"trying to reach {name}")
+
+    def _request(self, op: str, receipt: str) -> None:
+        name, pool = self.which()
+
+        async def send() -> None:
+            await self.link.call(op, name=name, pool=pool)
+            self.console.tell(name, receipt)
+
+        self.console.spawn(send)
+
+
+class NodesPage(OnNode, Sorted, Filtered):
+    place = "nodes"
+    title = "Nodes"
+    columns = _columns(0)
+
+    def __init__(self, console: ConsoleApp) -> None:
+        super().__init__(console)
+        self.sort = Sort("name")
+        self._metric = METRICS[0]
+        self._node: Message | None = None
+
+    def which(self) -> tuple[str, str]:
+        if self._node is None:
+            raise JobdeckError("no node is selected")
+        return self._node["name"], self._node["pool"]
+
+    def hints(self) -> Hints:
+        own = [("open", "open"), ("shell", "shell"), ("metric", "map"), ("trust", "reconnect")]
+        return [*own, ("filter", "filter"), ("sort", "sort"), ("quit", "quit")]
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        everyone = self.feeds.read("nodes", every=1.0).value
+        nodes = [
+            each
+            for each in everyone or ()
+            if self.mentioned_in(*map(each.get, ("name", "pool", "state", "reason")))
+        ]
+        nodes.sort(key=lambda node: _rank(node, self.sort.column), reverse=self.sort.descending)
+        self.cursor.update(list(map(key_of, nodes)))
+        self._node = nodes[self.cursor.index] if nodes else None
+        if self._node is None:
+            advice = "List hosts in the config, or join a Redis pool with: jobdeck agent"
+            words = (f"No node matches {self.filter}",) if everyone else ("No nodes yet", advice)
+            return panel(
+                "nodes", [] if everyone is None else notice(width - MARGIN, height - 2, *words), width, height
+            )
+        heat_map = node_map.node_map(nodes, self._metric, width - MARGIN, height * 2 // 5, self.cursor.key)
+        upper = len(heat_map) + 2
+        lower = (
+            max(height // 4, height - upper - max(len(nodes) + 3, 6))
+            if height - upper >= 18 or height - upper - len(nodes) >= 10
+            else 0
+        )
+        rows = height - upper - lower
+        self.page_rows = rows - 3
+        layout = Layout(_columns(width), width - 2)
+        body = table(layout, self.cursor, lambda row: _cells(nodes[row], layout), rows - 2, self.sort)
+        name, pool = self.which()
+        return [
+            *panel("map", heat_map, width, upper, node_map.legend(self._metric)),
+            *panel(
+                plural(len(nodes), "node"), body, width, rows, padded=False, thumb=self.cursor.thumb(rows - 2)
+            ),
+            *(
+                _charts(self.feeds.read("node", 1.0, 0.06, name=name, pool=pool).value, width, lower)
+                if lower
+                else ()
+            ),
+        ]
+
+    def do_left(self) -> None:
+        self.do_up()
+
+    def do_right(self) -> None:
+        self.do_down()
+
+    def do_metric(self) -> None:
+        self._metric = METRICS[(METRICS.index(self._metric) + 1) % len(METRICS)]
+
+    def do_open(self) -> None:
+        self.open(NodePage(self.console, *self.which()))
+
+
+class NodePage(OnNode, JobTable):
+    place = "node"
+
+    def __init__(self, console: ConsoleApp, name: str, pool: str) -> None:
+        super().__init__(console, name, [f"node={name}", f"pool={pool}"])
+        self._which = (name, pool)
+
+    def which(self) -> tuple[str, str]:
+        return self._which
+
+    def hints(self) -> Hints:
+        return [("shell", "shell"), *super().hints()[1:-1], ("back", "back")]
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        feed = self.feeds.read("node", every=1.0, name=self._which[0], pool=self._which[1])
+        node = feed.value
+        about = [[Span(f" {self.title}", "bold")], [Span(feed.error or "", "failed")]]
+        if node and not feed.error:
+            facts = node["facts"] or {}
+            size = f"{plural(node['cpus'], 'cpu')}, {format_size(node['memory'])}" if node["cpus"] else None
+            words = (f"pool {node['pool']}", size, facts.get("architecture"), facts.get("kernel"))
+            about[1:] = [
+                state_label(node["state"]),
+                [Span(node["reason"], "warning")] if node["reason"] else [],
+            ]
+            about.append([Span(" · ".join(word for word in words if word), "muted")])
+        upper = height * 2 // 5
+        self.refresh(height)
+        return [joined(about), *_charts(node, width, upper), *self.draw_table(width, height - upper - 1)]

@@ -1,0 +1,165 @@
+"""The panels under the job table, about the row that the cursor is on."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from jobdeck.console.describe import spec_lines
+from jobdeck.console.tui.history import History
+from jobdeck.console.tui.log_reader import LogReader, job_log
+from jobdeck.console.tui.widgets.facts import job_facts, labelled
+from jobdeck.console.tui.widgets.job_table import is_batch, job_columns, outlook, row_cells, why_span
+from jobdeck.console.tui.widgets.lines import Line, Span, beside, flowed, hard_wrap, joined, shares
+from jobdeck.console.tui.widgets.log_text import decode_all
+from jobdeck.console.tui.widgets.meters import clock, count_labels, done_share, progress_bar, state_label
+from jobdeck.console.tui.widgets.panel import MARGIN, notice, panel
+from jobdeck.console.tui.widgets.process_charts import usage_chart
+from jobdeck.console.tui.widgets.process_tree import branches, process_cells, process_columns
+from jobdeck.console.tui.widgets.table import Layout, Sort
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.units import format_duration
+
+if TYPE_CHECKING:
+    from jobdeck.console.tui.app import ConsoleApp
+    from jobdeck.console.tui.surface import Surface
+
+_DELAY = 0.06  # a held key passes a row in less
+_TAIL_BYTES = 64 * 1024
+
+
+def history_of(surface: Surface, job: int, attempt: int, delay: float = 0.0) -> History:
+    return surface.feeds.keep(("history", job, attempt), lambda: History(job, attempt), delay)
+
+
+def tree_lines(history: History, width: int, height: int) -> list[Line]:
+    """The newest tree, with no cursor."""
+
+    def draw() -> list[Line]:
+        index = history.index_at(None)
+        layout = Layout(process_columns(width), width + 2)
+        found = branches(history, index, Sort("pid"))
+        if len(found) > height:
+            found = branches(history, index, Sort("cpu", descending=True))
+        shown = found if len(found) <= height else found[: height - 1]
+        lines = [layout.row(process_cells(branch, history, index, layout))[:-1] for branch in shown]
+        return lines + [[Span(f"… and {len(found) - len(shown):,} more", "muted")]] * (shown is not found)
+
+    return history.remember("tree", (width, height), draw)
+
+
+def log_tail(console: ConsoleApp, job: int, attempt: int, width: int, height: int) -> list[Line]:
+    """Both streams, with stderr last."""
+    tails = {}
+    for stream in ("stdout", "stderr"):
+        read = job_log(console.link, job, stream, attempt)
+        reader = console.feeds.keep(
+            ("tail", job, attempt, stream), partial(LogReader, read, 60, _TAIL_BYTES), _DELAY
+        )
+        if len(reader.buffer):
+            lines = decode_all(reader.buffer.lines(len(reader.buffer) - height, height))
+            tails[stream] = [
+                row for line in lines for row in hard_wrap(line, width - MARGIN)[: 1 + height // 6]
+            ]
+    rows = height - 2
+    if len(tails) < 2:
+        body = next(iter(tails.values()), [])[-rows:]
+    else:
+        errors = tails["stderr"][-max(1, rows // 2, rows - 1 - len(tails["stdout"])) :]
+        room = rows - len(errors) - 1
+        rule = [Span("╌╌ stderr " + "╌" * (width - MARGIN - 10), "border")]
+        body = [*tails["stdout"][-room:], rule, *errors] if room > 0 else errors
+    if not body and (reader.error or reader.size is not None):
+        body = notice(
+            width - MARGIN,
+            rows,
+            reader.error or ("no output" if reader.complete else "no output yet"),
+            look="muted",
+        )
+    title = [
+        Span("log", "bold", ("logs",)),
+        Span(f" {next(iter(tails))}" if len(tails) == 1 else "", "muted"),
+    ]
+    return panel(title, body, width, height)
+
+
+class Preview:
+    def __init__(self, console: ConsoleApp) -> None:
+        self._console = console
+        self._feeds = console.feeds
+
+    def draw(self, row: Message, width: int, height: int) -> list[Line]:
+        shown = self._feeds.read("show", delay=_DELAY, job=row.get("first") or row["id"]).value
+        if is_batch(row):
+            return self._batch(row, shown, width, height)
+        if not row["attempt"]:
+            return self._facts(row, shown, width, height)
+        history = history_of(self._console, row["id"], row["attempt"], _DELAY)
+        brief = row["ended_at"] and row["ended_at"] - (row["started_at"] or row["ended_at"]) < 1
+        if history.error or (not history.tracks and (history.loaded or brief or row["state"] != "running")):
+            left, right = shares(width, 1, 1)
+            return beside(self._facts(row, shown, left, height), self._log(row, right, height))
+        return self._live(row, history, shown["spec"] if shown else {}, width, height)
+
+    def _log(self, row: Message, width: int, height: int) -> list[Line]:
+        return log_tail(self._console, row["id"], row["attempt"], width, height)
+
+    def _live(self, row: Message, history: History, spec: Message, width: int, height: int) -> list[Line]:
+        left, right = shares(width, 11, 9)
+        count = len(history.alive_at(history.index_at(None)))
+        tree_height = max(height * 2 // 5, min(count + 2, height - max(3, height // 4)))
+        note = f"{count:,} processes" if count > 1 else ""
+        if not history.live and count:
+            note = f"as it was at {format_duration(history.times[history.index_at(None)])}"
+        title = [Span(f"{row['id']} {row['name']}", "bold", ("open",))]
+        tree = panel(
+            title,
+            tree_lines(history, left - MARGIN, tree_height - 2),
+            left,
+            tree_height,
+            [Span(note, "muted")],
+            [why_span(row)],
+        )
+        upper, lower = shares(height, 1, 1)
+        if right >= 100:
+            one, other = shares(right, 1, 1)
+            below = beside(
+                usage_chart(history, "memory", spec, one, lower),
+                usage_chart(history, "io", spec, other, lower),
+            )
+        else:
+            below = usage_chart(history, "memory", spec, right, lower)
+        charts = [*usage_chart(history, "cpu", spec, right, upper), *below]
+        return beside([*tree, *self._log(row, left, height - tree_height)], charts)
+
+    def _facts(self, row: Message, shown: Message | None, width: int, height: int) -> list[Line]:
+        facts: list[tuple[str, str | Line | None]] = [("state", state_label(row["state"]))]
+        facts += [("why", [why_span(row)])] * bool(why_span(row).text)
+        facts += job_facts(shown, self._console.link.now()) if shown else ()
+        title = [Span(f"{row['id']} {row['name']}", "bold", ("open",))]
+        return panel(title, labelled(facts, width - MARGIN, most_rows=3), width, height)
+
+    def _batch(self, batch: Message, shown: Message | None, width: int, height: int) -> list[Line]:
+        left, right = shares(width, 9, 11)
+        counts, now = batch["counts"], self._console.link.now()
+        labels = count_labels(counts)
+        facts = [("ids", f"{batch['first']}-{batch['last']}"), *(spec_lines(shown["spec"]) if shown else ())]
+        body = [
+            progress_bar(counts, left - MARGIN, "█", "░"),
+            *flowed(labels, left - MARGIN),
+            *[[]] * (height > 10),
+            *labelled([*facts, ("submitted", clock(batch["submitted_at"], now))], left - MARGIN, most_rows=2),
+        ]
+        title = [Span(batch["name"], "bold", ("open",)), Span(f" {int(done_share(counts) * 100)}%", "accent")]
+        about = panel(title, body, left, height, [Span(outlook(batch), "muted")])
+        query = {"selector": [batch["key"]], "sort": "state", "descending": False, "reach": height - 2}
+        answer = self._feeds.read("window", None, _DELAY, **query).value
+        rows = answer["rows"] if answer else []
+        columns = [each for each in job_columns(rows, right) if each.key != "why" or right >= 60]
+        columns = [each._replace(grow=1) if each.key == "name" and right < 60 else each for each in columns]
+        layout = Layout([each for each in columns if each.key != "cpu" or right >= 80], right - 2)
+        lines = [layout.row(row_cells(row, layout, now)) for row in rows]
+        hint = self._console.keymap.hints([("open", "all of them")])
+        return beside(
+            about, panel("its jobs, running first", lines, right, height, joined(hint), padded=False)
+        )

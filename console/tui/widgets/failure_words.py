@@ -1,0 +1,29 @@
+"""Groups of failures, in words."""
+
+from __future__ import annotations
+
+from jobdeck.console.text import plural
+from jobdeck.drivers.agent.frames import Message
+
+
+def where(group: Message) -> str:
+    nodes = group["nodes"]
+    return nodes[0] if len(nodes) == 1 else plural(len(nodes), "node") if nodes else ""
+
+
+def how(group: Message) -> str:
+    return str(
+        group["signal"] or (f"exit {group['exit_code']}" if group["cause"] == "exit" else group["cause"])
+    )
+
+
+def headline(groups: list[Message], most: int = 3) -> str:
+    """As in `1,850 on gpu17: No space left on device; 50 out of memory`."""
+    parts = []
+    for group in groups[:most]:
+        place = f" on {where(group)}:" if len(group["nodes"]) == 1 else ""
+        what = {"memory": "out of memory", "timeout": "out of time"}.get(group["cause"])
+        parts.append(f"{group['count']:,}{place or ':' * (not what)} {what or group['line']}")
+    if rest := sum(group["count"] for group in groups[most:]):
+        parts.append(f"{rest:,} more")
+    return "; ".join(parts)

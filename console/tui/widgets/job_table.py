@@ -1,0 +1,132 @@
+"""Jobs and batches as cells of a table."""
+
+from __future__ import annotations
+
+from jobdeck.console.states import ENDED
+from jobdeck.console.text import plural
+from jobdeck.console.tui.widgets.lines import Line, Span, joined, width_of
+from jobdeck.console.tui.widgets.meters import (
+    count_labels,
+    done_share,
+    mark_of,
+    percent,
+    progress_bar,
+    sparkline,
+    state_label,
+)
+from jobdeck.console.tui.widgets.table import Cells, Column, Layout
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.units import format_duration, format_size
+
+
+def job_columns(rows: list[Message], width: int) -> list[Column]:
+    """Names and nodes get the room that they need, within reason, and reasons get the rest."""
+
+    def longest(key: str, least: int, most: int) -> int:
+        return max(least, min(most, max((len(str(row.get(key) or "")) + 2 for row in rows), default=0)))
+
+    return [
+        Column("id", "ID", longest("id", 5, 12) - 1, right=True),
+        Column("name", "NAME", longest("name", 10, width // 6)),
+        Column("state", "STATE", 11),
+        Column("node", "NODE", longest("node", 7, width // 9) - 1, needs=70),
+        Column("try", "TRY", 4, right=True, needs=100),
+        Column("time", "TIME", 7 if width >= 100 else 6, right=True),
+        Column(
+            "cpu",
+            "CPU",
+            36 if width >= 180 else 18 if width >= 130 else 15 if width >= 110 else 10,
+            right=True,
+        ),
+        Column("memory", "MEM", 5, right=True, needs=90),
+        Column("why", "WHY", 4, grow=1),
+    ]
+
+
+def is_batch(row: Message) -> bool:
+    return "counts" in row
+
+
+def why(job: Message) -> str:
+    pending = job.get("pending_action") and f"{job['pending_action']} pending"
+    reason = job["reason"] or ("exit code 0" if job["state"] == "succeeded" else None)
+    return "; ".join(part for part in (pending, reason) if part)
+
+
+def why_span(job: Message) -> Span:
+    alarming = job["state"] in ("failed", "unknown", "stopping")
+    return Span(why(job), mark_of(job["state"])[1] if alarming else "muted")
+
+
+def run_time(job: Message, now: float) -> str:
+    if not job["started_at"] or job["state"] == "unknown" or job["cause"] == "lost":
+        return ""
+    elapsed = max(0.0, (job["ended_at"] or now) - job["started_at"])
+    return format_duration(elapsed if job["ended_at"] else int(elapsed))
+
+
+def outlook(batch: Message) -> str:
+    if batch["seconds_left"] is not None:
+        return f"about {format_duration(batch['seconds_left'])} left"
+    return "ended" if all(state in ENDED for state in batch["counts"]) else ""
+
+
+def _usage(row: Message, layout: Layout) -> dict[str, Line]:
+    cells: dict[str, Line] = {}
+    if (history := row["cpu_history"]) and "cpu" in layout.widths:
+        figure = percent(history[-1]).rjust(5)
+        cells["cpu"] = [
+            *sparkline(history, layout.widths["cpu"] - len(figure), 100 * row["cpus"]),
+            Span(figure),
+        ]
+    elif row.get("cpu_seconds") is not None:
+        cells["cpu"] = [Span(format_duration(row["cpu_seconds"]), "muted")]
+    if row["memory"] is not None:
+        cells["memory"] = [Span(format_size(row["memory"]))]
+    elif row.get("peak_memory"):
+        cells["memory"] = [Span(format_size(row["peak_memory"]), "muted")]
+    return cells
+
+
+def row_cells(row: Message, layout: Layout, now: float) -> Cells:
+    if is_batch(row):
+        return _batch_cells(row, layout)
+    tries = row["attempt"] + row["tries_left"] + (row["state"] in ("queued", "held"))
+    counted = row["state"] not in ENDED and row["tries_left"]
+    # On a narrow screen, the reason matters more than the CPU time of what has ended.
+    overruns = why(row) and not row["cpu_history"] and layout.widths.get("why", 99) < 32
+    return {
+        "id": [Span(str(row["id"]), "muted")],
+        "name": [Span("│ " * row.get("nested", False), "border"), Span(row["name"])],
+        "state": state_label(row["state"]),
+        "node": [Span(row["node"] or "")],
+        "try": [Span(f"{row['attempt']}/{tries}" if counted else str(row["attempt"] or ""), "muted")],
+        "time": [Span(run_time(row, now), "muted" if row["ended_at"] else "")],
+        "cpu+why" if overruns and "cpu" in layout.widths else "why": [why_span(row)],
+        **_usage(row, layout),
+    }
+
+
+def _batch_cells(batch: Message, layout: Layout) -> Cells:
+    counts, widths = batch["counts"], layout.widths
+    room = (
+        sum(widths[key] + layout.gap for key in ("state", "node", "try", "time") if key in widths)
+        - layout.gap
+    )
+    left = [Span(outlook(batch), "muted")] if batch["seconds_left"] is not None else []
+    size = [Span(plural(sum(counts.values()), "job"), "muted")]
+    brief = count_labels(counts, words=False)
+    short_left = [Span(f"~{format_duration(batch['seconds_left'])}", "muted")] if left else []
+    choices = (
+        joined([size, *count_labels(counts), left]),
+        joined([*brief, left]),
+        joined([*brief, short_left]),
+        joined([short_left, *brief], " ", widths["why"]),
+    )
+    return {
+        "id": [Span("▾" if batch["unfolded"] else "▸", "accent", ("fold", batch["key"]))],
+        "name": [Span(batch["name"], "bold")],
+        "state+time": [*progress_bar(counts, room - 5), Span(f"{int(done_share(counts) * 100)}%".rjust(5))],
+        "why": next((line for line in choices if width_of(line) <= widths["why"]), choices[-1]),
+        **_usage(batch, layout),
+    }

@@ -1,0 +1,60 @@
+"""An attempt's charts, stacked by process, and the charts of a node."""
+
+from __future__ import annotations
+
+from jobdeck.console.tui.history import History
+from jobdeck.console.tui.widgets.chart import Chart, Layer, Unit, chart_panel
+from jobdeck.console.tui.widgets.lines import Line
+from jobdeck.console.tui.widgets.meters import percent, rate
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.units import format_size
+
+_PERCENT = Unit(percent, 100)
+_BYTES = Unit(format_size, 2**20, 1024)
+_RATE = Unit(rate, 2**10, 1024)
+_METRICS = {"cpu": ("CPU", _PERCENT), "memory": ("memory", _BYTES), "io": ("disk I/O", _RATE)}
+_SHORTEST_LIVE_SPAN = 30.0
+
+
+def usage_chart(
+    history: History, metric: str, spec: Message, width: int, height: int, cursor: int | None = None
+) -> list[Line]:
+    limits = {
+        "cpu": ("reserved", 100.0 * spec["cpus"]) if "cpus" in spec else None,
+        "memory": ("limit", spec["memory"]) if spec.get("memory") else None,
+    }
+
+    def draw() -> list[Line]:
+        title, unit = _METRICS[metric]
+        end = history.times[-1] if history.times else 0.0
+        start = min(0.0, end - _SHORTEST_LIVE_SPAN) if history.live else 0.0
+        layers = [Layer(*layer) for layer in history.layers(metric)]
+        chart = Chart(
+            title, unit, history.times, layers, start, end, history.live, limits.get(metric), cursor
+        )
+        return chart_panel(chart, width, height)
+
+    return history.remember(f"{metric} chart", (width, height, cursor, limits), draw)
+
+
+def node_chart(node: Message, metric: str, width: int, height: int) -> list[Line]:
+    loads = node["loads"]
+    times = [load["at"] for load in loads]
+
+    def layer(key: str, label: str = "", look: str | None = None) -> Layer:
+        return Layer(label, look, [load[key] for load in loads])
+
+    title, unit, layers = {
+        "cpu": ("CPU", _PERCENT, [layer("cpu_percent")]),
+        "memory": ("memory", _BYTES._replace(least=node["memory"] or 0), [layer("memory", look="series3")]),
+        "network": (
+            f"network of node {node['name']}",
+            _RATE,
+            [layer("receive_rate", "received", "series0"), layer("send_rate", "sent", "series2")],
+        ),
+    }[metric]
+    begins, end = (times[0] - 1, times[-1]) if times else (0.0, 0.0)
+    if node["state"] in ("unreachable", "connecting"):
+        title += ", until it was lost"
+    start = min(begins, end - _SHORTEST_LIVE_SPAN)
+    return chart_panel(Chart(title, unit, times, layers, start, end, begins=begins), width, height)

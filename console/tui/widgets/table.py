@@ -1,0 +1,122 @@
+"""Tables: columns that give way to narrow screens, and a cursor that follows keys rather than rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import NamedTuple
+
+from jobdeck.console.tui.widgets.lines import Line, Span, fit, shares, tinted
+from jobdeck.console.tui.widgets.panel import thumb_of
+
+Cells = Mapping[str, Line]
+_ROOMY = 110
+
+
+class Column(NamedTuple):
+    key: str
+    title: str
+    width: int
+    right: bool = False  # figures, which also sort with the largest first
+    grow: float = 0  # its share of the spare room
+    needs: int = 0  # the narrowest table that shows it
+
+
+class Sort(NamedTuple):
+    column: str
+    descending: bool = False
+
+
+class Layout:
+    def __init__(self, columns: Sequence[Column], width: int) -> None:
+        shown = [column for column in columns if column.needs <= width]
+        self.gap = 2 if width >= _ROOMY else 1
+        spare = max(0, width - 2 + self.gap - sum(column.width + self.gap for column in shown))
+        weights = [column.grow for column in shown]
+        extras = shares(spare, *weights) if any(weights) else [0] * len(shown)
+        self.columns = [
+            each._replace(width=each.width + extra) for each, extra in zip(shown, extras, strict=True)
+        ]
+        self.widths = {column.key: column.width for column in self.columns}
+        self.width = width
+
+    def header(self, sort: Sort | None = None) -> Line:
+        cells = {}
+        for key, title, *_ in self.columns:
+            arrow = ("▼" if sort.descending else "▲") if sort and sort.column == key else ""
+            cells[key] = [Span(title + arrow, "accent bold" if arrow else "muted bold", ("sort_by", key))]
+        return [Span(" "), *self.row(cells)]
+
+    def row(self, cells: Cells) -> Line:
+        """A cell named `a+b` runs from column a to column b."""
+        line: Line = []
+        joins = {name.partition("+")[0]: name for name in cells if "+" in name}
+        joined, room, gap = None, 0, Span(" " * self.gap)
+        for column in self.columns:
+            joined = joined or joins.get(column.key)
+            if not joined:
+                line += (*fit(cells.get(column.key, []), column.width, column.right), gap)
+                continue
+            room += column.width + self.gap
+            if joined.endswith(f"+{column.key}"):
+                line += (*fit(cells[joined], room - self.gap), gap)
+                joined, room = None, 0
+        return [*line[:-1], Span(" ")]
+
+
+class Cursor:
+    def __init__(self) -> None:
+        self.keys: Sequence[str] = ()
+        self.index = 0
+        self.top = 0
+        self.moved = False
+
+    @property
+    def key(self) -> str | None:
+        return self.keys[self.index] if self.keys else None
+
+    def update(self, keys: Sequence[str]) -> None:
+        """It stays on its key, and on its row of the screen. If the key has gone, it takes the nearest."""
+        if keys == self.keys:
+            return
+        places = {key: index for index, key in enumerate(keys)}
+        nearest = (*self.keys[self.index :], *reversed(self.keys[: self.index]))
+        index = next((places[key] for key in nearest if key in places), 0)
+        if self.top:
+            self.top += index - self.index
+        self.keys, self.index = keys, index
+
+    def move(self, rows: int) -> None:
+        self.index = max(0, min(len(self.keys) - 1, self.index + rows))
+        self.moved = True
+
+    def select(self, key: str) -> None:
+        if key in self.keys:
+            self.move(self.keys.index(key) - self.index)
+
+    def visible(self, height: int) -> range:
+        height = max(1, height)
+        self.top = max(0, min(self.top, self.index, len(self.keys) - height), self.index - height + 1)
+        return range(self.top, min(len(self.keys), self.top + height))
+
+    def thumb(self, height: int) -> range:
+        """For a panel whose first row is the header."""
+        rows = thumb_of(self.top, height - 1, len(self.keys), height - 1)
+        return range(rows.start + 1, rows.stop + 1)
+
+
+def table(
+    layout: Layout,
+    cursor: Cursor,
+    cells: Callable[[int], Cells],
+    height: int,
+    sort: Sort | None = None,
+    marked: Container[str] = (),
+) -> list[Line]:
+    """The header, then the rows in view. `cells` is asked for those alone."""
+    lines = [layout.header(sort)]
+    for index in cursor.visible(height - 1):
+        key, current = cursor.keys[index], index == cursor.index
+        lead = Span("◆", "held") if key in marked else Span("▌" if current else " ", "accent")
+        look = "on:cursor" if current else "on:surface" if key in marked else ""
+        lines.append(tinted([lead, *layout.row(cells(index))], look, ("select", key)))
+    return lines
