@@ -62,8 +62,10 @@ class Client:
         try:
             client = cls(endpoint, endpoint.connect() or endpoint.start_hub())
         except HubGone:  # it was just stopping
+            if not endpoint.is_owner:
+                raise
             client = cls(endpoint, endpoint.start_hub())
-        if _as_numbers(client.greeting["version"]) < _as_numbers(VERSION):
+        if endpoint.is_owner and _as_numbers(client.greeting["version"]) < _as_numbers(VERSION):
             client.stop_hub()
             client = cls(endpoint, endpoint.start_hub())
         return client

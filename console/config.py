@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
+from jobdeck.console.endpoint import parse_hub
 from jobdeck.console.preferences import Preferences
 from jobdeck.console.schema import Tagged
 from jobdeck.console.yamlfile import Document
-from jobdeck.drivers.model import Duration
+from jobdeck.drivers.model import Duration, parse_url
 from jobdeck.drivers.protocol import PoolOptions
 from jobdeck.drivers.registry import driver_names, options_of
 
@@ -32,8 +33,25 @@ class WatcherRights:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Notification:
+    on: list[Literal["job_failed", "batch_end", "node_lost"]]
+    webhook: Annotated[str, parse_url] | None = None
+    command: str | list[str] | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.webhook) == bool(self.command):
+            raise ValueError("give either a webhook or a command")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Config:
+    hub: Annotated[str, parse_hub] | None = None
     node_timeout: Duration = 300.0
+    quarantine_probe: Duration = 30.0  # the first wait; it doubles with each probe that fails
+    retention: Duration | None = None
+    exit_codes: dict[int, str] = field(default_factory=dict)
+    notify: list[Notification] = field(default_factory=list)
+    stream_key_file: Path | None = None
     pools: dict[Annotated[str, _parse_pool_name], Pool] = field(default_factory=dict)
     watchers: WatcherRights = WatcherRights()
     console: Preferences = field(default_factory=Preferences)

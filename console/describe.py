@@ -9,7 +9,7 @@ from jobdeck.console.text import plural
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.units import format_duration, format_size
 
-_DURATIONS = ("backoff", "timeout", "linger")
+_DURATIONS = ("backoff", "timeout", "linger", "queue_timeout", "input_wait")
 _SHOWN_IDS = 60
 
 
@@ -29,10 +29,14 @@ def _option(key: str, value: object) -> str:
     if isinstance(value, int | float) and (key == "memory" or key in _DURATIONS):
         return format_size(value) if key == "memory" else format_duration(value)
     if isinstance(value, dict):
-        return " ".join(f"{name}={shlex.quote(each)}" for name, each in value.items())
+        return " ".join(f"{name}={shlex.quote(_listed(each))}" for name, each in value.items())
     if isinstance(value, list):
         return "-".join(map(str, value)) if key == "array" else shlex.join(map(str, value))
     return str(value)
+
+
+def _listed(value: str | list[str]) -> str:
+    return value if isinstance(value, str) else ",".join(value)
 
 
 def tree_guides(depths: list[int]) -> list[str]:
@@ -65,8 +69,9 @@ def receipt_lines(receipt: Message) -> list[str]:
             if group["count"] == 1
             else f"{plural(group['count'], 'job')} ({short_ids(group['ids'])})"
         )
+        done = f"{state}, pruned" if action == "prune" else state
         words = {
-            "changed": f"would {action}, now {state}" if receipt["dry_run"] else state,
+            "changed": f"would {action}, now {state}" if receipt["dry_run"] else done,
             "unchanged": f"{state}, nothing to do",
             "pending": f"{state}, {action} pending",
             "refused": f"{state}, cannot {action}",

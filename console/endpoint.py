@@ -12,17 +12,24 @@ from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.agent.sockets import at_path
 
 
+def parse_hub(text: str) -> str:
+    if not text.startswith("ssh://") or not text[6:]:
+        raise ValueError(f"{text!r} is not of the form ssh://HOST")
+    return text
+
+
 class Endpoint:
     def __init__(self, config: str | None = None, remote: str | None = None, read_only: bool = False) -> None:
         self.folder = folders.state_folder()
         self.named_config = config and os.path.abspath(config)
         self.config = self.named_config or os.path.join(folders.config_folder(), "config.yaml")
-        self.remote = remote
         self.read_only = read_only
         if config and not os.path.isfile(config):
             raise JobdeckError(f"{config}: there is no such config file")
-        if remote and not (remote.startswith("ssh://") and remote[6:]):
-            raise JobdeckError(f"--hub takes ssh://HOST, not {remote!r}")
+        try:
+            self.remote = remote and parse_hub(remote)
+        except ValueError as error:
+            raise JobdeckError(f"--hub: {error}") from None
 
     @property
     def is_owner(self) -> bool:
@@ -38,13 +45,29 @@ class Endpoint:
             at_path(connection.connect, f"{self.folder}/hub.sock")
         except (FileNotFoundError, ConnectionRefusedError):
             connection.close()
-            return None
+            self.remote = self._configured_hub()
+            return self._connect_through_ssh() if self.remote else None
         except OSError as error:
             connection.close()
             raise JobdeckError(
                 f"cannot reach the hub in {self.folder}: {error.strerror}", UNREACHABLE
             ) from None
         return connection
+
+    def _configured_hub(self) -> str | None:
+        """Looked up only when no hub runs here, which spares the usual call from loading YAML."""
+        if not os.path.exists(self.config):
+            return None
+        from pathlib import Path
+
+        from jobdeck.console.yamlfile import Document
+
+        document = Document.read(Path(self.config))
+        if not isinstance(document.data, dict) or not document.data.get("hub"):
+            return None
+        from jobdeck.console.config import Config
+
+        return document.convert(Config).hub
 
     def _connect_through_ssh(self) -> _socket.socket:
         import subprocess

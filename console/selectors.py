@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import re
 import shlex
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from jobdeck.console.errors import JobdeckError, suggest
 from jobdeck.console.states import CAUSES, STATES
 
-KEYS = ["state", "name", "node", "pool", "batch", "cause", "exit_code", "submit"]
+KEYS = ["state", "name", "node", "pool", "batch", "cause", "exit_code", "service", "submit"]
 MAX_TERMS = 100
 MAX_VALUES = 200
 
@@ -80,12 +81,16 @@ def _parse_term(word: str) -> Term:
     key, negated, text = match.groups()
     if key not in KEYS and not key.startswith("label."):
         raise JobdeckError(f"cannot select by {key!r}; {suggest(key, [*KEYS, 'label.KEY'])}")
-    values = re.split(r",(?![^\[]*\])", text)  # a comma within brackets belongs to its pattern
+    values = split_values(text)
     if key in ("state", "cause"):
         values = [
             name for value in values for name in _known(key, value, STATES if key == "state" else CAUSES)
         ]
     return Term(key, values, bool(negated))
+
+
+def split_values(text: str) -> list[str]:
+    return re.split(r",(?![^\[]*\])", text)  # a comma within brackets belongs to its pattern
 
 
 def _known(key: str, pattern: str, names: tuple[str, ...]) -> list[str]:
@@ -113,6 +118,11 @@ def extend(ranges: Ranges, ids: Iterable[int]) -> Ranges:
         else:
             ranges.append((job, job))
     return ranges
+
+
+def contains(ranges: Ranges, job: int) -> bool:
+    index = bisect.bisect_right(ranges, job, key=lambda each: each[0])
+    return index > 0 and job <= ranges[index - 1][1]
 
 
 def count(ranges: Ranges) -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 import re
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Literal, NamedTuple
@@ -10,6 +12,8 @@ from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.units import parse_count, parse_duration, parse_positive, parse_size
 
 MAX_SWEEP = 10_000_000
+MAX_CORE = 65_535
+RETRY_CAUSES = ("exit", "signal", "memory", "timeout", "launch", "input", "output", "lost")
 
 Duration = Annotated[float, parse_duration]
 Size = Annotated[int, parse_size]
@@ -36,6 +40,53 @@ def _parse_array(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def _parse_cores(text: str) -> list[int]:
+    cores: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r" *([0-9]{1,5})(?:-([0-9]{1,5}))? *", part)
+        if not match or not int(match[1]) <= int(match[2] or match[1]) <= MAX_CORE:
+            raise ValueError(f"{text!r} is not a list of cores; write it like 0-3,8")
+        cores.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return sorted(cores)
+
+
+def _parse_retry_on(text: str) -> str:
+    if text not in RETRY_CAUSES and not (text.isdecimal() and 0 < int(text) < 256):
+        raise ValueError(
+            f"{text!r} is neither an exit code from 1 to 255 nor one of {', '.join(RETRY_CAUSES)}"
+        )
+    return str(int(text)) if text.isdecimal() else text
+
+
+def _parse_input(text: str) -> tuple[str, int | None]:
+    match = re.fullmatch(r"(.+):([0-9]{1,18})B", text, re.DOTALL)
+    return (match[1], int(match[2])) if match else (text, None)
+
+
+def _parse_inside(text: str) -> str:
+    if os.path.isabs(text) or os.path.normpath(text).split("/")[0] in (".", ".."):
+        raise ValueError(f"{text!r} must name something inside the job's folder")
+    return text
+
+
+def _parse_image(text: str) -> str:
+    if not text or text.startswith("-"):
+        raise ValueError(f"{text!r} is not an image")
+    return text
+
+
+def parse_url(text: str) -> str:
+    if not re.fullmatch(r"https?://[^/\s]\S*", text, re.ASCII) or not text.isascii():
+        raise ValueError("must be an http:// or https:// URL, in ASCII and without spaces")
+    return text
+
+
+def _parse_parameter(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", text, re.ASCII) or text in ("id", "index", "item"):
+        raise ValueError("a parameter's name has letters, digits and _, and is not id, index or item")
+    return text
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class JobSpec:
     """One job, or all jobs of a sweep. The names are those of `jobdeck run`'s options."""
@@ -46,6 +97,13 @@ class JobSpec:
     node: str | None = None
     cpus: Positive = 1
     memory: Size = 0
+    gpus: Count = 0
+    pin: bool = False
+    cores: Annotated[list[int], _parse_cores] | None = None
+    require: dict[str, str] = field(default_factory=dict)  # labels of the node
+    avoid: list[str] = field(default_factory=list)
+    user: str | None = None
+    image: Annotated[str, _parse_image] | None = None
     env: dict[str, str] = field(default_factory=dict)
     cwd: str | None = None
     stdin: str | None = None
@@ -53,9 +111,18 @@ class JobSpec:
     stderr: str | None = None
     append: bool = False
     merge_stderr: bool = False
+    stream_to: Annotated[str, parse_url] | None = None
+    send: list[str] = field(default_factory=list)
+    fetch: list[Annotated[str, _parse_inside]] = field(default_factory=list)
+    fetch_to: str | None = None
+    input: list[Annotated[tuple[str, int | None], _parse_input]] = field(default_factory=list)
+    input_wait: Duration = 0.0
+    output: list[str] = field(default_factory=list)
     retries: Count = 0
+    retry_on: list[Annotated[str, _parse_retry_on]] = field(default_factory=list)
     backoff: Duration = 1.0
     timeout: Annotated[float, _parse_limit] | None = None
+    queue_timeout: Annotated[float, _parse_limit] | None = None
     on_timeout: Literal["kill", "hold"] = "kill"
     on_node_loss: Literal["wait", "retry"] = "wait"
     linger: Annotated[float | str, _parse_linger] = 10.0
@@ -64,6 +131,8 @@ class JobSpec:
     label: dict[str, str] = field(default_factory=dict)
     hold: bool = False
     array: Annotated[tuple[int, int], _parse_array] | None = None
+    matrix: dict[Annotated[str, _parse_parameter], list[str]] = field(default_factory=dict)
+    max_running: Positive | None = None
 
     def __post_init__(self) -> None:
         if (
@@ -78,10 +147,20 @@ class JobSpec:
         if self.merge_stderr and self.stderr:
             raise ValueError("stderr cannot go both to a file of its own and to stdout")
 
+        if self.cores and (self.pin or self.cpus not in (1, len(self.cores))):
+            raise ValueError("cores says both how many cpus and which, so leave out cpus and pin")
+        if not all(self.matrix.values()) or math.prod(map(len, self.matrix.values())) > MAX_SWEEP:
+            raise ValueError(f"a matrix needs a value for each parameter, and has at most {MAX_SWEEP:,} jobs")
+
     def to_message(self) -> Message:
         """Only what differs from the defaults, to keep rows and frames small."""
         values = ((name, getattr(self, name), default) for name, default in _DEFAULTS.items())
-        return {name: value for name, value, default in values if value != default}
+        message = {name: value for name, value, default in values if value != default}
+        if self.cores:
+            message["cpus"] = len(self.cores)
+        if self.stream_to and not self.stderr:
+            message["merge_stderr"] = True
+        return message
 
 
 _DEFAULTS = {each.name: getattr(JobSpec(command="-"), each.name) for each in fields(JobSpec)} | {
@@ -100,12 +179,13 @@ class Launch(NamedTuple):
 
 
 class Order(NamedTuple):
-    """Any order but `thaw` makes a node give back a job that it has not started."""
+    """`freeze`, `end` and `recall` make a node give back a job that it has not started."""
 
-    action: Literal["freeze", "thaw", "end", "recall"]
+    action: Literal["freeze", "thaw", "end", "recall", "proceed"]  # proceed: its files have been sent
     serial: int = 0  # reports name the newest serial that the node has obeyed
     grace: float = 0.0
     cause: str = "operator"
+    reason: str | None = None
 
 
 class Report(NamedTuple):
@@ -120,10 +200,10 @@ class Report(NamedTuple):
     cause: str | None = None  # where the exit status does not tell the story
     exit_code: int | None = None
     signal: str | None = None
-    core_dumped: bool = False
+    awaits_files: bool = False
     node_fault: bool = False
     cpu: tuple[float, float] | None = None  # user and system seconds
     peak_memory: int | None = None
-    offsets: dict[str, int] | None = None  # where output begins in files that are appended to
+    details: Message | None = None  # stored with the attempt: its cores, GPUs, file sizes and the like
     excerpts: dict[str, str] | None = None
     recording: bytes | None = None

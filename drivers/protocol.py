@@ -10,11 +10,41 @@ from typing import Literal, NamedTuple, Protocol
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.model import Launch, Order, Report
 
-Capability = Literal["freeze", "tree", "lease"]
+Capability = Literal["freeze", "tree", "lease", "exec"]
 
 
 class DriverError(Exception):
     """A request could not be served; the text is for the operator."""
+
+
+class LinkDown(DriverError):
+    """Only because the node is out of reach, so it may work later."""
+
+
+class Unsupported(Exception):
+    """A job asks for what its pool cannot or may not do. The text gives the nearest alternative."""
+
+    def __init__(self, key: str, text: str, forbidden: bool = False) -> None:
+        super().__init__(text)
+        self.key = key
+        self.forbidden = forbidden
+
+
+class Workplace(NamedTuple):
+    """Whose files a transfer moves."""
+
+    node: str
+    token: str
+    folder: str  # the attempt's, on the node
+    user: str | None
+
+
+class Finding(NamedTuple):
+    """One line of `jobdeck doctor`."""
+
+    topic: str
+    text: str
+    fix: str | None = None  # None where all is well
 
 
 class NodeInfo(NamedTuple):
@@ -27,6 +57,7 @@ class NodeInfo(NamedTuple):
     site: Message  # what is needed, later too, to find an attempt's files
     facts: Message
     trouble: str | None  # why it takes no jobs
+    gpus: int = 0
 
 
 class Question(NamedTuple):
@@ -99,6 +130,19 @@ class Driver(Protocol):
 
     async def signal_process(self, node: str, token: str, pid: int, signal: str) -> Message: ...
 
+    async def send_files(self, place: Workplace, sources: list[tuple[str, str]]) -> None:
+        """Each source is a path on the hub's machine, and the name that it gets in the attempt's folder."""
+
+    async def fetch_files(self, place: Workplace, names: list[str], target: str) -> None: ...
+
+    async def remove_files(
+        self, node: str, files: list[str], folders: list[str], user: str | None
+    ) -> None: ...
+
+    async def check_pool(self) -> list[Finding]: ...
+
+    async def check_node(self, node: str, info: NodeInfo) -> list[Finding]: ...
+
     async def dismiss(self) -> None:
         """End whatever was left running on the nodes for this hub's sake."""
 
@@ -113,6 +157,13 @@ class PoolOptions:
     def node_names(self, pool: str) -> list[str] | None:
         """None where nodes join by themselves."""
         return None
+
+    def labels_of(self, node: str) -> dict[str, str]:
+        return {}
+
+    def prepare(self, spec: Message) -> Message:
+        """The spec with what the pool adds to it. Raises Unsupported for what the pool cannot do."""
+        return spec
 
     def shell_command(self, node: str) -> list[str] | None:
         """What opens a shell on the node from the hub's machine; empty for that machine itself."""

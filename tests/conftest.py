@@ -1,4 +1,6 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -27,6 +29,36 @@ def deck(tmp_path):
     deck = Deck(tmp_path)
     yield deck
     deck.close()
+
+
+@pytest.fixture
+def roomy(deck):
+    """`deck` gets one local node, `here`, with 8 cpus."""
+    deck.configure(pools={"here": {"driver": "local", "cpus": 8}})
+
+
+@pytest.fixture
+def lab(deck):
+    """The SSH rig. `lab.open(n)` starts a hub on a pool of n nodes, n1 to nN, and waits for them."""
+    with make_rig("ssh", deck) as rig:
+
+        def open_lab(count, config=None, **options):
+            hosts = [f"n{number}" for number in range(1, count + 1)]
+            deck.configure(pools={"lab": rig.pool(hosts=hosts, **{"cpus": 2, **options})}, **(config or {}))
+            deck.cli("hub", "start")
+            for host in hosts:
+                deck.node_reaches(host, "up")
+
+        rig.open = open_lab
+        yield rig
+
+
+@pytest.fixture
+def open_folder():
+    """One that other users can enter, which pytest's own are not."""
+    with tempfile.TemporaryDirectory(prefix="jobdeck-test-") as folder:
+        os.chmod(folder, 0o777)
+        yield Path(folder)
 
 
 @pytest.fixture(params=LINKS)

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 import yaml
 
 from jobdeck.console.client import Client
@@ -46,6 +47,16 @@ def kill_outright(pid):
 
 def numbers_in(path):
     return [int(word) for word in path.read_text().split()] if path.exists() else []
+
+
+def shared_data(name):
+    path = ROOT.parent / "shared" / "data" / name
+    return path if path.exists() else pytest.skip(f"needs {path}")
+
+
+def needs_root():
+    if os.getuid() != 0:
+        pytest.skip("needs root")
 
 
 class Deck:
@@ -97,6 +108,21 @@ class Deck:
 
     def shell(self, text, *options):
         return self.run(*options, "--shell", "--", text)
+
+    def submit(self, *options, code=0, **batch):
+        (self.work / "batch.yaml").write_text(yaml.safe_dump(batch, sort_keys=False))
+        return self.cli("submit", "batch.yaml", *options, code=code)
+
+    def jobs(self, *selector):
+        return self.ask("jobs", selector=list(selector))
+
+    def stand_in(self, name, script):
+        """A program for the agent to find, which must be there before the hub starts."""
+        folder = self.folder / "stand-ins"
+        folder.mkdir(exist_ok=True)
+        (folder / name).write_text(script)
+        (folder / name).chmod(0o755)
+        self.environment["PATH"] = f"{folder}:{self.environment['PATH']}"
 
     def gated(self, then="exit 0", *options):
         """A job that runs until the test makes the file that is returned with its id."""

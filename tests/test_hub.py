@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from jobdeck.console import client as client_module
 from jobdeck.console.client import Client
 from jobdeck.console.errors import JobdeckError
-from jobdeck.console.hub.requests import OPERATOR_READS, WRITES
+from jobdeck.console.hub.requests import ERRANDS, OPERATOR_READS, WRITES
 from jobdeck.drivers.agent.frames import FrameError, FrameReader, pack
 from jobdeck.drivers.agent.sockets import at_path
 from tests.harness import Deck, eventually, is_alive, kill_outright, numbers_in
@@ -109,7 +109,7 @@ def test_a_watcher_changes_nothing_and_sees_no_secrets(deck):
     deck.cli("--read-only", "logs", job, code=4)
     deck.cli("--read-only", "kill", job, code=4)
     with contextlib.closing(Client.join(deck.endpoint(read_only=True))) as watcher:
-        for op in (*WRITES, *OPERATOR_READS):
+        for op in (*WRITES, *ERRANDS, *OPERATOR_READS):
             with pytest.raises(JobdeckError, match="read-only"):
                 watcher.call(op)
         for op, arguments in (("hello", {"role": "operator"}), ("subscribe", {"read": "stop"})):

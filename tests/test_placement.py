@@ -4,11 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobdeck.console.hub.job import Job
-from jobdeck.console.hub.placement import Need, Room, place, rank
+from jobdeck.console.hub.placement import Need, Room, Size, place, rank
 
 
 def room(name, free, cpus=8, memory=100, leases=0):
-    return Room(free_cpus=free, free_memory=memory, node=name, cpus=cpus, memory=memory, leases=leases)
+    return Room(Size(free, memory), name, Size(cpus, memory), leases)
+
+
+def need(node, cpus, memory):
+    return Need(Size(cpus, memory), node)
 
 
 def placed(wishes, rooms):
@@ -22,7 +26,7 @@ def placed(wishes, rooms):
     return [(each.job.id, each.node, each.ahead) for each in placements]
 
 
-ONE, FOUR = Need(None, 1, 0), Need(None, 4, 0)
+ONE, FOUR = need(None, 1, 0), need(None, 4, 0)
 
 
 def test_jobs_go_where_most_is_free():
@@ -30,17 +34,17 @@ def test_jobs_go_where_most_is_free():
 
 
 def test_priority_goes_first_and_then_the_lower_id():
-    wishes = [ONE, (Need(None, 1, 5), 1), ONE, (ONE, 2)]
+    wishes = [ONE, (need(None, 1, 5), 1), ONE, (ONE, 2)]
     assert [job for job, _, _ in placed(wishes, [room("a", 3)])] == [4, 2, 1]
 
 
 def test_small_jobs_do_not_take_the_node_that_a_large_one_waits_for():
     assert placed([FOUR, ONE, ONE, ONE], [room("a", 3), room("b", 1)]) == [(2, "b", False)]
-    assert placed([Need(None, 1, 200), ONE], [room("a", 3, memory=300)._replace(free_memory=100)]) == []
+    assert placed([need(None, 1, 200), ONE], [room("a", 3, memory=300)._replace(free=Size(3, 100))]) == []
 
 
 def test_a_job_that_can_never_fit_blocks_nobody():
-    assert placed([Need(None, 99, 0), Need("elsewhere", 1, 0), ONE], [room("a", 1)]) == [(3, "a", False)]
+    assert placed([need(None, 99, 0), need("elsewhere", 1, 0), ONE], [room("a", 1)]) == [(3, "a", False)]
 
 
 def test_a_free_slot_goes_before_a_lease():
@@ -49,7 +53,7 @@ def test_a_free_slot_goes_before_a_lease():
 
 
 needs = st.builds(
-    Need, st.sampled_from([None, "n0", "n[12]"]), st.integers(1, 5), st.sampled_from([0, 30, 70])
+    need, st.sampled_from([None, "n0", "n[12]"]), st.integers(1, 5), st.sampled_from([0, 30, 70])
 )
 
 
@@ -60,7 +64,7 @@ def test_no_node_is_overfilled_and_no_job_placed_twice(wishes, frees):
     cpus, memory = Counter(), Counter()
     for job, node, _ in placements:
         need = wishes[job - 1][0]
-        assert need.allows(node)
-        cpus[node] += need.cpus
-        memory[node] += need.memory
+        assert need.allows(node, ())
+        cpus[node] += need.size.cpus
+        memory[node] += need.size.memory
     assert all(cpus[f"n{index}"] <= free and memory[f"n{index}"] <= 100 for index, free in enumerate(frees))

@@ -11,10 +11,7 @@ import pytest
 
 from tests.harness import eventually, is_alive, kill_outright, numbers_in
 
-
-@pytest.fixture(autouse=True)
-def roomy(deck):
-    deck.configure(pools={"here": {"driver": "local", "cpus": 8}})
+pytestmark = pytest.mark.usefixtures("roomy")
 
 
 def test_term_comes_first_and_the_handler_may_finish(deck):

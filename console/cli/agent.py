@@ -31,12 +31,27 @@ def _parse_name(text: str) -> str:
     return text
 
 
+def _parse_label(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise ValueError(f"{text!r} is not KEY=VALUE")
+    return key, value
+
+
 def agent_options(parser: Parser) -> None:
     add = parser.add_argument
     add("--redis", required=True, metavar="URL", help="redis://HOST, rediss://HOST for TLS, or unix:///PATH")
     add("--secret-file", required=True, type=Path, metavar="FILE", help="a copy of the pool's secret")
     add("--name", type=checked(_parse_name), default=socket.gethostname(), help="by default the host's name")
     add("--cpus", type=checked(parse_positive), metavar="N", help="offer this many, whatever the pool says")
+    add(
+        "--label",
+        type=checked(_parse_label),
+        action="append",
+        default=[],
+        metavar="K=V",
+        help="for jobs to require",
+    )
     for name, purpose in _FILES.items():
         add(f"--{name.replace('_', '-')}", type=Path, metavar="FILE", help=purpose)
     parser.examples(
@@ -65,7 +80,7 @@ def agent(call: Call) -> None:
     except ValueError as error:
         raise JobdeckError(str(error)) from None
     try:
-        relay = Relay(address, Secret(args.secret_file), args.name, args.cpus, say)
+        relay = Relay(address, Secret(args.secret_file), args.name, args.cpus, dict(args.label), say)
         asyncio.run(_until_signalled(relay.run()))
     except (SetupError, Refused) as error:
         raise JobdeckError(str(error)) from None

@@ -25,8 +25,19 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise JobdeckError(f"{message} (see `{self.prog} --help`)")
 
+    def add_command_argument(self) -> None:
+        self.add_argument("command", nargs=argparse.REMAINDER, default=[], help=argparse.SUPPRESS)
+        self.add_argument("--shell", action="store_true", help="give the command to /bin/sh as text")
+
     def examples(self, *lines: str) -> None:
-        self.epilog = "examples:\n" + "\n".join(f"  jobdeck {line}" for line in lines)
+        self.epilog = (self.epilog or "") + "examples:\n" + "\n".join(f"  jobdeck {line}" for line in lines)
+
+
+def command_of(args: argparse.Namespace) -> str | list[str]:
+    words: list[str] = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not words:
+        raise JobdeckError("say what to run, after --")
+    return " ".join(words) if args.shell else words
 
 
 def make_parser(verb: str, summary: str) -> Parser:
@@ -75,15 +86,25 @@ def warn(message: str) -> None:
 
 
 class Call:
-    def __init__(self, parser: Parser, words: list[str]) -> None:
+    def __init__(self, parser: Parser, words: list[str], within: Call | None = None) -> None:
+        """`within` is the script whose connection it uses."""
         # What follows -- or the first word of a command is the job's, whatever it looks like.
         takes_command = parser.get_default("command") is not None
         self.args = parser.parse_args(words) if takes_command else parser.parse_intermixed_args(words)
         self.endpoint = Endpoint(self.args.config, self.args.hub, self.args.read_only)
+        self._owner: Call = within or self
         self._client: Client | None = None
+        self.submitted: str | None = None  # the ids that this call made
+        self.interactive = (
+            within is None and sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+        )
+        if within:
+            self.endpoint = within.endpoint
 
     @property
     def client(self) -> Client:
+        if self._owner is not self:
+            return self._owner.client
         if self._client is None:
             self._client = Client.open(self.endpoint)
             if self._client.greeting["config_error"]:
@@ -99,7 +120,7 @@ class Call:
             try:
                 return request()
             except HubGone:
-                self._rejoin()
+                self._owner._rejoin()
 
     def _rejoin(self) -> None:
         if self._client is None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-
 from jobdeck.console.cli.call import SELECTOR_HELP, Call, Parser, checked, warn
 from jobdeck.console.describe import receipt_lines
 from jobdeck.console.errors import NOT_ALL_SUCCEEDED
@@ -72,11 +70,27 @@ def kill(call: Call) -> int:
     return _act(call, "kill", loses_work=True, force=call.args.force, grace=call.args.grace)
 
 
+def prune_options(parser: Parser) -> None:
+    _shared_options(parser)
+    parser.add_argument(
+        "--files", action="store_true", help="also the work folders that jobdeck made for them"
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="remove records even where the node is out of reach"
+    )
+    parser.examples("prune state=succeeded", "prune 'batch=nightly@*' --files --yes")
+
+
+def prune(call: Call) -> int:
+    return _act(call, "prune", loses_work=True, files=call.args.files, force=call.args.force)
+
+
 def _act(call: Call, action: str, loses_work: bool, **options: object) -> int:
     args = call.args
+    op, request = ("prune", options) if action == "prune" else ("act", {"action": action, **options})
     selector = args.selector
-    if loses_work and not args.yes and not args.dry_run and sys.stdin.isatty() and sys.stderr.isatty():
-        preview = call.ask("act", action=action, selector=selector, dry_run=True, **options)
+    if loses_work and call.interactive and not args.yes and not args.dry_run:
+        preview = call.ask(op, selector=selector, dry_run=True, **request)
         selector = [preview["targets"]]  # what was shown is what is touched
         if preview["changed"] > 1:
             for line in receipt_lines(preview):
@@ -84,7 +98,7 @@ def _act(call: Call, action: str, loses_work: bool, **options: object) -> int:
             if not call.confirm(f"{action.capitalize()} {plural(preview['changed'], 'job')}?"):
                 warn("nothing was changed")
                 return NOT_ALL_SUCCEEDED
-    receipt = call.ask("act", action=action, selector=selector, dry_run=args.dry_run, **options)
+    receipt = call.ask(op, selector=selector, dry_run=args.dry_run, **request)
     if args.json:
         call.print_json(receipt)
     else:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import sys
 import time
 
-from jobdeck.console.cli.call import Call, Parser, warn, with_iso_times
+from jobdeck.console.cli.call import Call, Parser, checked, warn, with_iso_times
 from jobdeck.console.cli.table import Table
 from jobdeck.console.errors import NOT_ALL_SUCCEEDED, JobdeckError
 from jobdeck.console.text import plural, printable
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.units import format_size
+from jobdeck.drivers.units import format_size, parse_duration
 
 _CONNECT_SECONDS = 30.0
 _RETRY_SECONDS = 3.0
@@ -41,15 +41,19 @@ def _row(node: Message) -> list[object]:
 def node_options(parser: Parser) -> None:
     parser.add_argument(
         "action",
-        choices=("trust", "forget"),
-        help="trust: see and accept its host key, give a passphrase, or try a refused login again; "
+        choices=("drain", "resume", "trust", "forget"),
+        help="drain: give it no new jobs; resume: end a drain or a quarantine; "
+        "trust: see and accept its host key, give a passphrase, or try a refused login again; "
         "forget: declare the jobs of an unreachable node lost",
     )
-    parser.add_argument("name", metavar="NAME")
+    parser.add_argument(
+        "--deadline", type=checked(parse_duration), metavar="D", help="drain: then restart its jobs elsewhere"
+    )
+    parser.add_argument("name", metavar="NAME", help="for drain and resume, also a pattern")
     parser.add_argument("--pool", help="where two pools have a node of that name")
     parser.add_argument("--fingerprint", metavar="SHA256:…", help="trust the key only if it is this one")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask first")
-    parser.examples("node trust gpu01", "node forget gpu17")
+    parser.examples("node drain 'gpu[01-04]' --deadline 2h", "node trust gpu01", "node forget gpu17")
 
 
 def node(call: Call) -> int:
@@ -59,6 +63,10 @@ def node(call: Call) -> int:
         state = _trust(call, which)
         message = f"{args.name}: {state['state']}" + (f": {state['reason']}" if state["reason"] else "")
         result, code = with_iso_times(state), 0 if state["state"] == "up" else NOT_ALL_SUCCEEDED
+    elif args.action != "forget":
+        deadline = {"deadline": args.deadline} if args.action == "drain" else {}
+        result, code = {"nodes": call.ask(args.action, **which, **deadline)}, 0
+        message = f"{', '.join(result['nodes'])}: {'draining' if deadline else 'resumed'}"
     else:
         result, code = call.ask("forget", **which), 0
         message = f"{args.name}: forgotten, with {plural(result['lost'], 'job')} lost"

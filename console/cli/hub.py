@@ -7,16 +7,17 @@ import os
 from jobdeck.console.cli.call import Call, Parser
 from jobdeck.console.client import Client
 from jobdeck.console.errors import NOT_ALL_SUCCEEDED, NOT_PERMITTED, UNREACHABLE, JobdeckError
-from jobdeck.console.text import plural
+from jobdeck.console.text import plural, printable
 from jobdeck.drivers.agent.frames import READ_SIZE, FrameReader, Message, pack
 
 
 def hub_options(parser: Parser) -> None:
     parser.add_argument(
         "action",
-        choices=("start", "stop", "status", "connect"),
+        choices=("start", "stop", "status", "backup", "connect"),
         help="connect joins stdin and stdout to the hub; it is what --hub runs at the other end",
     )
+    parser.add_argument("file", nargs="?", metavar="FILE", help="backup: where to write the copy")
     parser.add_argument(
         "--foreground", action="store_true", help="start: stay attached, for a service manager"
     )
@@ -26,7 +27,18 @@ def hub_options(parser: Parser) -> None:
 
 
 def hub(call: Call) -> int:
-    return {"start": _start, "stop": _stop, "status": _status, "connect": _connect}[call.args.action](call)
+    actions = {"start": _start, "stop": _stop, "status": _status, "backup": _backup, "connect": _connect}
+    if (call.args.file is None) == (call.args.action == "backup"):
+        raise JobdeckError("`hub backup` takes a file, and the other actions take none")
+    return actions[call.args.action](call)
+
+
+def _backup(call: Call) -> int:
+    client = call.client
+    path = call.args.file if client.endpoint.remote else os.path.abspath(call.args.file)
+    result = call.ask("backup", path=path)
+    call.print_json(result) if call.args.json else print(printable(f"wrote {path}"))
+    return 0
 
 
 def _running(call: Call) -> Client | None:
@@ -53,10 +65,11 @@ def _status(call: Call) -> int:
 
 
 def _start(call: Call) -> int:
+    running = _running(call) if call.endpoint.is_owner else None  # the config may name another hub
     if not call.endpoint.is_owner:
         raise JobdeckError("only its owner starts a hub, on its own machine", NOT_PERMITTED)
     if call.args.foreground:
-        if running := _running(call):
+        if running:
             raise JobdeckError(f"a hub is running already, as pid {running.greeting['pid']}")
         command = call.endpoint.hub_command()
         os.execv(command[0], command)

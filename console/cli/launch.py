@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import sys
 
-from jobdeck.console.cli.call import Call, Parser, warn
+from jobdeck.console.cli.call import Call, Parser, command_of, warn
+from jobdeck.console.cli.submitting import hand_in, read_items, submission_options
 from jobdeck.console.errors import JobdeckError
 from jobdeck.drivers.agent.frames import Message
 
@@ -20,6 +21,13 @@ _OPTIONS = {
     "node": ("NODE", "only on this node; may be a glob"),
     "cpus": ("N", "cpus to reserve (1)"),
     "memory": ("SIZE", "memory to reserve, and the limit for all its processes"),
+    "gpus": ("N", "GPUs to reserve; they are named in CUDA_VISIBLE_DEVICES"),
+    "pin": (None, "pin it to cores that no other job is pinned to"),
+    "cores": ("LIST", "pin it to these cores, such as 0-3,8"),
+    "require": ("K=V", "only on nodes with this label; may be repeated"),
+    "avoid": ("NODE", "not on this node; may be repeated"),
+    "user": ("NAME", "run as this user, where the pool allows it"),
+    "image": ("IMAGE", "run in this container"),
     "env": ("K=V", "set a variable; may be repeated"),
     "cwd": ("DIR", "the folder to run in"),
     "stdin": ("FILE", "a file on the node to read (/dev/null)"),
@@ -27,9 +35,18 @@ _OPTIONS = {
     "stderr": ("FILE", "likewise"),
     "append": (None, "add to those files instead of emptying them"),
     "merge_stderr": (None, "send stderr where stdout goes"),
+    "stream_to": ("URL", "also post the output there as it comes"),
+    "send": ("PATH", "copy this file or folder into the job's folder; may be repeated"),
+    "fetch": ("PATH", "copy this back from the job's folder; may be repeated"),
+    "fetch_to": ("DIR", "where fetched files go (here)"),
+    "input": ("PATH[:123B]", "a file on the node that must exist, with that size; may be repeated"),
+    "input_wait": ("D", "how long to wait for those (0)"),
+    "output": ("PATH", "a file that the job must leave; may be repeated"),
     "retries": ("N", "more tries after a failure (0)"),
+    "retry_on": ("LIST", "retry only after these exit codes or causes, such as 75,timeout"),
     "backoff": ("D", "pause before the first retry, doubled each time (1s)"),
     "timeout": ("D", "time limit, not counting time queued or frozen"),
+    "queue_timeout": ("D", "fail if it has waited this long for room"),
     "on_timeout": ("kill|hold", "what the time limit does (kill)"),
     "on_node_loss": ("wait|retry", "what to do when its node stays away (wait)"),
     "linger": ("D|forever", "how long descendants may outlive the main process (10s)"),
@@ -38,16 +55,19 @@ _OPTIONS = {
     "label": ("K=V", "a label to select by; may be repeated"),
     "hold": (None, "submit it held"),
     "array": ("A-B", "a sweep, one job for each number"),
+    "each_line": ("FILE", "a sweep, one job for each line; - is stdin"),
+    "matrix": ("K=A,B", "a sweep over all combinations; {K} is replaced; may be repeated"),
+    "max_running": ("N", "how many of the sweep may run at once"),
 }
-_REPEATED = ("env", "label", "after")
+_PAIRS = ("env", "label", "require", "matrix")
+_REPEATED = (*_PAIRS, "after", "avoid", "send", "fetch", "input", "output")
 
 
 def run_options(parser: Parser) -> None:
     parser.usage = "jobdeck run [options] -- ARGV..."
-    parser.add_argument("command", nargs=argparse.REMAINDER, default=[], help=argparse.SUPPRESS)
-    parser.add_argument("--shell", action="store_true", help="give the command to /bin/sh as text")
+    parser.add_command_argument()
     parser.add_argument("--batch", metavar="NAME", help="make this a new run of that batch")
-    parser.add_argument("--wait", action="store_true", help="wait for the end")
+    submission_options(parser)
     parser.add_argument(
         "-f", "--follow", action="store_true", help="stream the output, and exit with the job's code"
     )
@@ -67,16 +87,19 @@ def run_options(parser: Parser) -> None:
 
 
 def _job(args: argparse.Namespace) -> Message:
-    command = args.command[1:] if args.command[:1] == ["--"] else args.command
-    if not command:
-        raise JobdeckError("say what to run, as in `jobdeck run -- sleep 10`")
     job = {key: value for key in _OPTIONS if (value := getattr(args, key)) is not None}
-    for key in {"env", "label"} & job.keys():
+    for key in job.keys() & _PAIRS:
         for pair in job[key]:
             if "=" not in pair:
                 raise JobdeckError(f"--{key} takes KEY=VALUE, not {pair!r}")
         job[key] = dict(pair.split("=", 1) for pair in job[key])
-    return {**job, "command": " ".join(command) if args.shell else command}
+    if "retry_on" in job:
+        job["retry_on"] = job["retry_on"].split(",")
+    if "matrix" in job:
+        job["matrix"] = {name: values.split(",") for name, values in job["matrix"].items()}
+    if "each_line" in job:
+        job["items"] = read_items(job.pop("each_line"))
+    return {**job, "command": command_of(args)}
 
 
 def run(call: Call) -> int:
@@ -91,23 +114,10 @@ def run(call: Call) -> int:
 def _run(call: Call) -> int:
     args = call.args
     job = _job(args)
-    if args.follow and "array" in job:
+    if args.follow and job.keys() & {"array", "items", "matrix"}:
         raise JobdeckError("--follow streams one job; use --wait for a sweep")
-    accepted = call.ask("submit", jobs=[job], batch=args.batch, context=call.endpoint.submit_context())
-    if args.follow:
-        return _follow(call, accepted["first"])
-    ids = str(accepted["first"]) if accepted["count"] == 1 else f"{accepted['first']}-{accepted['last']}"
-    if not args.json:
-        print(ids, flush=True)
-    code, status = 0, None
-    if args.wait:
-        from jobdeck.console.cli.waiting import wait_for
-
-        code, status = wait_for(call, [ids])
-    if args.json:
-        counts = {"counts": status["counts"]} if status else {}
-        call.print_json({"id": accepted["first"], "ids": ids, **accepted, **counts})
-    return code
+    request = {"jobs": [job], "batch": args.batch, "max_failures": args.max_failures}
+    return hand_in(call, request, _follow if args.follow else None)
 
 
 def _follow(call: Call, job_id: int) -> int:
@@ -121,7 +131,8 @@ def _follow(call: Call, job_id: int) -> int:
     try:
         follow(call, readers, later_attempts=True)
     except KeyboardInterrupt:
-        warn(f"job {job_id} runs on; `jobdeck logs {job_id} -f` follows it, `jobdeck kill {job_id}` ends it")
+        if not call.args.kill_on_exit:
+            warn(f"job {job_id} runs on; see `jobdeck logs {job_id} -f` and `jobdeck kill {job_id}`")
         raise
     job = call.persistently(lambda: call.ask("show", job=job_id))
     if job["reason"] and job["reason"] != f"exit code {job['exit_code']}":

@@ -7,11 +7,11 @@ import sys
 import time
 
 from jobdeck.console.cli.call import SELECTOR_HELP, Call, Parser, checked, warn, with_iso_times
-from jobdeck.console.cli.table import Table
+from jobdeck.console.cli.table import Table, duration, size
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.text import printable
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.units import format_duration, format_size, parse_count, parse_duration
+from jobdeck.drivers.units import format_duration, parse_count, parse_duration
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,14 +21,6 @@ _PAGE = 2000
 _TREE_KEYS = ("pid", "ppid", "name", "command", "state", "cpu_percent", "memory", "read_bytes", "write_bytes")
 
 
-def _duration(seconds: float | None) -> str | None:
-    return None if seconds is None else format_duration(seconds)
-
-
-def _size(size: int | None) -> str | None:
-    return None if size is None else format_size(size)
-
-
 def _clock(seconds: float | None) -> str | None:
     return None if seconds is None else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
@@ -36,7 +28,7 @@ def _clock(seconds: float | None) -> str | None:
 def _usage(job: Message, now: float) -> list[object]:
     known = job["started_at"] and job["state"] != "unknown" and job["cause"] != "lost"
     elapsed = max(0.0, (job["ended_at"] or now) - job["started_at"]) if known else None
-    return [_duration(elapsed), _duration(job["cpu_seconds"]), _size(job["peak_memory"])]
+    return [duration(elapsed), duration(job["cpu_seconds"]), size(job["peak_memory"])]
 
 
 def _why(job: Message) -> str:
@@ -53,14 +45,14 @@ def ls_options(parser: Parser) -> None:
 def pages(call: Call, selector: list[str], limit: int | None = None) -> Iterator[list[Message]]:
     after = 0 if limit is None else call.ask("id_before_newest", selector=selector, count=limit)
     while limit != 0:
-        size = _PAGE if limit is None else min(limit, _PAGE)
-        page = call.ask("jobs", selector=selector, after=after, limit=size)
+        wanted = _PAGE if limit is None else min(limit, _PAGE)
+        page = call.ask("jobs", selector=selector, after=after, limit=wanted)
         if page:
             yield page
-        if len(page) < size:
+        if len(page) < wanted:
             return
         after = page[-1]["id"]
-        limit = limit and limit - size
+        limit = limit and limit - wanted
 
 
 def ls(call: Call) -> None:
@@ -117,7 +109,7 @@ def show(call: Call) -> None:
     ]
     for label, value in lines:
         if value:
-            print(f"{label:<13}{printable(value)}")
+            print(f"{label:<14}{printable(value)}")
     if job["attempts"]:
         print()
         now = call.client.greeting["now"]
@@ -180,7 +172,7 @@ def tree(call: Call) -> None:
             [
                 [
                     *(each["pid"], each["state"], f"{each['cpu_percent']:.0f}%"),
-                    *(_size(each[key]) for key in ("memory", "read_bytes", "write_bytes")),
+                    *(size(each[key]) for key in ("memory", "read_bytes", "write_bytes")),
                     guide + each["command"],
                 ]
                 for guide, each in zip(guides, processes, strict=True)

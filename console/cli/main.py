@@ -9,9 +9,16 @@ from jobdeck.console import VERSION
 from jobdeck.console.errors import JobdeckError, suggest
 from jobdeck.console.text import printable
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from jobdeck.console.cli.call import Call, Parser
+
 # verb: its module, and its line in the help. The module has `VERB_options(parser)` and `VERB(call)`.
 VERBS = {
     "run": ("launch", "submit a job or a sweep"),
+    "submit": ("batch", "submit a batch file, all or nothing"),
     "ls": ("listing", "list jobs"),
     "show": ("listing", "everything about one job"),
     "tree": ("listing", "a job's processes, now or earlier"),
@@ -21,11 +28,19 @@ VERBS = {
     "retry": ("control", "run ended jobs again"),
     "kill": ("control", "end jobs and all their processes"),
     "wait": ("waiting", "wait until jobs have ended"),
+    "report": ("report", "results and times, by node and by batch"),
+    "prune": ("control", "remove ended jobs' records and logs"),
+    "services": ("services", "list services"),
+    "scale": ("services", "change how many replicas a service has"),
+    "exec": ("errands", "run one command on many nodes at once"),
+    "doctor": ("errands", "prove each pool, and say how to mend what is wrong"),
+    "script": ("script", "run many verbs over one connection"),
     "nodes": ("fleet", "list nodes"),
-    "node": ("fleet", "trust a node's host key, or give a node up"),
+    "node": ("fleet", "drain, resume, trust or forget a node"),
     "events": ("listing", "the event log"),
-    "hub": ("hub", "start or stop the hub, or ask how it is"),
+    "hub": ("hub", "start, stop or back up the hub, or ask how it is"),
     "agent": ("agent", "join a Redis pool as a node"),
+    "completion": ("completion", "print a completion script for bash, zsh or fish"),
     "console": ("screens", "the interactive console (the default)"),
     "watch": ("screens", "the read-only wall monitor"),
     "demo": ("screens", "the console on a throwaway hub with sample jobs"),
@@ -34,7 +49,7 @@ _GLOBALS_WITH_VALUE = ("--config", "--hub")
 
 
 def _overview() -> str:
-    verbs = "\n".join(f"  {verb:<9} {summary}" for verb, (_, summary) in VERBS.items())
+    verbs = "\n".join(f"  {verb:<11} {summary}" for verb, (_, summary) in VERBS.items())
     return f"""\
 usage: jobdeck [--config FILE] [--hub ssh://HOST] [--read-only] [VERB ...]
 
@@ -58,16 +73,22 @@ def dispatch(words: list[str]) -> int:
         return dispatch([rest[0], "--help"]) if verb and rest else _say(_overview())
     if verb is None and "--version" in rest:
         return _say(f"jobdeck {VERSION}")
-    verb = verb or "console"
+    from jobdeck.console.cli.call import Call
+
+    parser, perform = load_verb(verb or "console")
+    return perform(Call(parser, rest)) or 0
+
+
+def load_verb(verb: str) -> tuple[Parser, Callable[[Call], int | None]]:
+    from jobdeck.console.cli.call import make_parser
+
     if verb not in VERBS:
         raise JobdeckError(f"there is no verb {verb!r}; {suggest(verb, list(VERBS))}")
-    from jobdeck.console.cli.call import Call, make_parser
-
     module_name, summary = VERBS[verb]
     module = __import__(f"jobdeck.console.cli.{module_name}", fromlist=[verb])
     parser = make_parser(verb, summary)
     getattr(module, f"{verb}_options")(parser)
-    return getattr(module, verb)(Call(parser, rest)) or 0
+    return parser, getattr(module, f"{verb}_", None) or getattr(module, verb)
 
 
 def _say(text: str) -> int:

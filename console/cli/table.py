@@ -6,11 +6,21 @@ import os
 import sys
 
 from jobdeck.console.text import printable
+from jobdeck.drivers.units import format_duration, format_size
 
 _STATE_COLOURS = {
     "running": 32, "up": 32, "succeeded": 36, "starting": 32, "held": 33, "frozen": 33, "stopping": 33,
     "draining": 33, "connecting": 33, "failed": 31, "unreachable": 31, "quarantined": 31, "unknown": 35,
+    "ok": 32, "PROBLEM": 31,
 }  # fmt: skip
+
+
+def duration(seconds: float | None) -> str | None:
+    return None if seconds is None else format_duration(seconds)
+
+
+def size(count: int | None) -> str | None:
+    return None if count is None else format_size(count)
 
 
 def _width(text: str) -> int:

@@ -81,7 +81,8 @@ def wait_for(call: Call, selector: list[str], timeout: float | None = None) -> t
         return TIMED_OUT, status
     except KeyboardInterrupt:
         progress.clear()
-        warn(f"the jobs run on; see them with `jobdeck ls {short_ids(' '.join(progress.selector))}`")
+        if not getattr(call.args, "kill_on_exit", False):
+            warn(f"the jobs run on; see them with `jobdeck ls {short_ids(' '.join(progress.selector))}`")
         raise
     progress.clear()
     counts = status["counts"]

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from jobdeck.console.errors import UNREACHABLE, JobdeckError
+from jobdeck.console.hub.chores import Chores
 from jobdeck.console.hub.connection import Connection
 from jobdeck.console.hub.core import Hub
 from jobdeck.console.hub.database import exit_on_storage_error
@@ -68,6 +69,7 @@ async def _serve(folder: Path, config: Path, detached: bool) -> None:
         sock=listen(str(socket_path)),
         backlog=512,
     )
+    chores = Chores(hub)
     hub.ledger.log("hub_start", f"pid {os.getpid()}")
     gc.freeze()
     if detached:
@@ -79,6 +81,7 @@ async def _serve(folder: Path, config: Path, detached: bool) -> None:
             await asyncio.wait_for(hub.stopping.wait(), _HOUSEKEEPING_SECONDS)
             break
         hub.reload_config()
+        chores.every_second()
         hub.commit()
         hub.fleet.drop_drained_pools()
     server.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -30,10 +31,11 @@ class Receipt:
     def __init__(self) -> None:
         self._groups: dict[tuple[str, str, str | None], selectors.Ranges] = {}
 
-    def add(self, job: Job, outcome: str, why: str | None = None) -> None:
-        selectors.extend(self._groups.setdefault((outcome, job.state, why), []), (job.id,))
+    def add(self, job: Job, outcome: str, why: str | None = None, count: int = 1) -> None:
+        ranges = selectors.extend(self._groups.setdefault((outcome, job.state, why), []), (job.id,))
+        ranges[-1] = (ranges[-1][0], job.id + count - 1)
 
-    def to_message(self) -> Message:
+    def to_message(self, action: str, dry_run: bool, targets: selectors.Ranges) -> Message:
         groups = [
             {
                 "outcome": outcome,
@@ -47,7 +49,8 @@ class Receipt:
         counts = dict.fromkeys(("changed", "unchanged", "pending", "refused"), 0)
         for (outcome, _, _), ranges in self._groups.items():
             counts[outcome] += selectors.count(ranges)
-        return {**counts, "groups": groups}
+        summary = {"action": action, "dry_run": dry_run, "targets": selectors.format_ranges(targets)}
+        return {**summary, "count": selectors.count(targets), **counts, "groups": groups}
 
 
 async def act(
@@ -73,35 +76,33 @@ async def act(
     }
     if action not in events:
         raise JobdeckError(f"there is no action {action!r}")
-    targets = require_targets(caller, selector)
+    targets = hub.services.with_controllers(require_targets(caller, selector))
     if not dry_run:
         hub.ledger.log("evict" if evict else action, selectors.format_ranges(targets), caller.actor)
     receipt = Receipt()
     awaited: list[int] = []
-    async for chunk in in_chunks(caller, targets, CHUNK):
-        for job in chunk:
+    async for chunk in in_chunks(hub, targets, CHUNK):
+        for found, count in chunk:
             try:
-                job, event = _prepare(hub, job, events[action], targets if dry_run else [])
+                job, event = _prepare(hub, found, events[action], targets if dry_run else [])
                 if dry_run:
-                    new, _ = lifecycle.step(job, hub.store.spec_of(job).options, event, 0.0)
+                    new, _ = lifecycle.step(job, hub.store.spec_of(job).options, event, time.time())
                 else:
-                    new = hub.ledger.apply(job, event, caller.actor)
+                    new = hub.ledger.apply(job, event, caller.actor, count)
             except lifecycle.Refused as refusal:
-                receipt.add(job, "refused", str(refusal))
+                receipt.add(found, "refused", str(refusal), count)
                 continue
             if new.pending and not dry_run:
                 awaited.append(job.id)
             else:
-                receipt.add(
-                    job if dry_run else new, "unchanged" if new == job and not new.pending else "changed"
-                )
+                outcome = "unchanged" if new == found and not new.pending else "changed"
+                receipt.add(found if dry_run else new, outcome, count=count)
     hub.commit()
     ends_processes = action == "kill" or evict
-    await _confirmation(hub, awaited, _CONFIRM_SECONDS + (grace if ends_processes else 0))
+    await confirmation(hub, awaited, _CONFIRM_SECONDS + (grace if ends_processes else 0))
     for job_id in awaited:
         _judge(receipt, hub.store.job(job_id), action)
-    summary = {"action": action, "dry_run": dry_run, "targets": selectors.format_ranges(targets)}
-    return {**summary, "count": selectors.count(targets), **receipt.to_message()}
+    return receipt.to_message(action, dry_run, targets)
 
 
 def _prepare(
@@ -116,17 +117,19 @@ def _prepare(
         hub.dependencies.settle()  # an earlier target may have been what it waits for
         was, job = job.state, hub.store.job(job.id) or job
         status, culprit = hub.dependencies.obstacle(job.spec)
-        if status == "broken" and culprit and not any(first <= culprit.id <= last for first, last in assumed):
+        if status == "broken" and culprit is None:
+            raise lifecycle.Refused("a job that it runs after did not succeed, and has been pruned")
+        if status == "broken" and culprit and not selectors.contains(assumed, culprit.id):
             raise lifecycle.Refused(
                 f"it runs after job {culprit.id}, which is {culprit.state}; retry that one"
             )
         if was != job.state and job.state == "held":
-            return job, lifecycle.Release()
+            return job, lifecycle.Hold()  # revived as it was, so nothing is left to do
         return job, event._replace(blocked=status != "met")
     return job, event
 
 
-async def _confirmation(hub: Hub, awaited: list[int], seconds: float) -> None:
+async def confirmation(hub: Hub, awaited: list[int], seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             for job_id in awaited:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import time
+from pathlib import Path
+
 from jobdeck.console.errors import NOT_ALL_SUCCEEDED, JobdeckError
 from jobdeck.console.hub.actions import act
+from jobdeck.console.hub.backup import write_backup
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.selection import Selection
-from jobdeck.console.hub.views import find_node
+from jobdeck.console.hub.views import find_node, find_nodes
 from jobdeck.console.states import UNFINISHED
 from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.units import format_duration
 
 
 async def stop(caller: Caller, kill_jobs: bool = False, grace: float = 10.0) -> Message:
@@ -55,3 +60,38 @@ def forget(caller: Caller, name: str, pool: str | None = None) -> Message:
     caller.hub.ledger.log("forget", None, caller.actor, name)
     caller.hub.fleet.pools[node.pool].forget(node, caller.actor)
     return {"name": name, "lost": lost}
+
+
+def drain(caller: Caller, name: str, pool: str | None = None, deadline: float | None = None) -> list[str]:
+    """`name` may be a pattern. After `deadline` seconds, jobs that still run there start afresh elsewhere."""
+    hub = caller.hub
+    due = None if deadline is None else time.time() + deadline
+    until = "" if deadline is None else f", with {format_duration(deadline)} for its jobs to end"
+    nodes = find_nodes(hub, name, pool)
+    for node in nodes:
+        node.drain = f"drained by {caller.actor}{until}"
+        hub.store.execute(
+            "INSERT OR REPLACE INTO drains VALUES (?, ?, ?, ?)", (node.pool, node.name, node.drain, due)
+        )
+        hub.ledger.recall(node.leases)
+        hub.ledger.log("drain", until.lstrip(", ") or None, caller.actor, node.name)
+    return [node.name for node in nodes]
+
+
+def resume(caller: Caller, name: str, pool: str | None = None) -> list[str]:
+    """Ends a drain or a quarantine."""
+    hub = caller.hub
+    nodes = find_nodes(hub, name, pool)
+    for node in nodes:
+        node.drain = None
+        hub.store.execute("DELETE FROM drains WHERE (pool, node) = (?, ?)", (node.pool, node.name))
+        hub.fleet.pools[node.pool].health.clear(node)
+        hub.fleet.pools[node.pool].roomy.add(node)
+        hub.ledger.log("resume", None, caller.actor, node.name)
+    return [node.name for node in nodes]
+
+
+def backup(caller: Caller, path: str) -> Message:
+    caller.hub.ledger.log("backup", path, caller.actor)
+    caller.hub.commit()
+    return {"path": path, "size": write_backup(caller.hub.store, Path(path))}

@@ -31,7 +31,7 @@ def summary(caller: Caller) -> Message:
         "nodes": len(everyone),
         "nodes_up": len(up),
         "cpus": sum(node.info.cpus for node in up if node.info),
-        "cpus_used": sum(node.cpus_taken - node.cpus_leased for node in up),
+        "cpus_used": sum(node.cpus_used for node in up),
         "cpu_percent": round(sum(p * n for p, n in loads) / sum(n for _, n in loads), 1) if loads else None,
         "pools": [pool.name for pool in hub.fleet.pools.values() if not pool.removed],
         "warnings": warnings(hub),

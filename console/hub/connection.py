@@ -17,7 +17,7 @@ from jobdeck.console.errors import NOT_PERMITTED, UNREACHABLE, JobdeckError
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import Hub
 from jobdeck.console.hub.database import exit_on_storage_error
-from jobdeck.console.hub.requests import OPERATOR_READS, READS, WRITES, Handler
+from jobdeck.console.hub.requests import ERRANDS, OPERATOR_READS, READS, WRITES, Handler
 from jobdeck.console.hub.store import storable
 from jobdeck.console.hub.views import warnings
 from jobdeck.drivers.agent.frames import READ_SIZE, FrameError, FrameReader, Message, pack
@@ -148,7 +148,11 @@ class Connection:
 
 
 def _handler(caller: Caller, op: str, may_write: bool) -> Handler:
-    handler = READS.get(op) or OPERATOR_READS.get(op) or (WRITES.get(op) if may_write else None)
+    handler = (
+        READS.get(op)
+        or OPERATOR_READS.get(op)
+        or ((ERRANDS.get(op) or WRITES.get(op)) if may_write else None)
+    )
     if handler is None:
         raise JobdeckError(f"the hub, version {VERSION}, has no request {op!r}")
     if caller.watcher and op not in READS:

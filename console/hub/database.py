@@ -27,14 +27,17 @@ CREATE TABLE lanes (id INTEGER PRIMARY KEY, pool TEXT, need TEXT, UNIQUE (pool, 
 CREATE TABLE environments (id INTEGER PRIMARY KEY, digest BLOB UNIQUE, context TEXT);
 CREATE TABLE submits (
     id INTEGER PRIMARY KEY, first_job INTEGER, last_job INTEGER, batch TEXT, run INTEGER, at REAL,
-    actor TEXT, folder TEXT, terminal TEXT, environment INTEGER
+    actor TEXT, folder TEXT, terminal TEXT, environment INTEGER, key TEXT, max_failures INTEGER,
+    failures INTEGER DEFAULT 0  -- since it last held itself
 );
+CREATE UNIQUE INDEX submits_by_key ON submits (key) WHERE key IS NOT NULL;
 CREATE INDEX submits_by_batch ON submits (batch, run) WHERE batch IS NOT NULL;
 CREATE INDEX submits_by_terminal ON submits (terminal);
 CREATE TABLE specs (
     id INTEGER PRIMARY KEY,  -- the id of its first job
-    submit INTEGER, last_job INTEGER, pool TEXT, lane INTEGER, name TEXT, options TEXT
+    submit INTEGER, last_job INTEGER, pool TEXT, lane INTEGER, name TEXT, options TEXT, service TEXT
 );
+CREATE INDEX specs_by_service ON specs (service) WHERE service IS NOT NULL;
 CREATE TABLE labels (key TEXT, value TEXT, spec INTEGER, PRIMARY KEY (key, value, spec)) WITHOUT ROWID;
 CREATE TABLE needs (dependant INTEGER, upstream INTEGER, first_job INTEGER, last_job INTEGER, status TEXT);
 CREATE INDEX needs_by_upstream ON needs (upstream);
@@ -44,13 +47,23 @@ CREATE TABLE jobs (
     state TEXT, attempt INTEGER DEFAULT 0, site INTEGER, placed INTEGER DEFAULT 0, cause TEXT, reason TEXT,
     exit_code INTEGER, signal TEXT, started_at REAL, ended_at REAL, cpu_user REAL, cpu_system REAL,
     peak_memory INTEGER, details TEXT, retries_used INTEGER DEFAULT 0, not_before REAL, blocked INTEGER,
-    override TEXT, pending TEXT, grace REAL, serial INTEGER DEFAULT 0,
+    give_up_at REAL, override TEXT, pending TEXT, grace REAL, serial INTEGER DEFAULT 0,
     lane INTEGER  -- set only while the job could be placed
 );
 CREATE INDEX jobs_by_state ON jobs (state);
 CREATE INDEX jobs_in_lane ON jobs (lane, priority DESC) WHERE lane IS NOT NULL;
 CREATE INDEX jobs_placed ON jobs (placed) WHERE placed;
 CREATE INDEX jobs_backing_off ON jobs (not_before) WHERE not_before IS NOT NULL;
+CREATE INDEX jobs_giving_up ON jobs (give_up_at) WHERE give_up_at IS NOT NULL AND NOT placed;
+CREATE TABLE services (
+    name TEXT PRIMARY KEY, definition TEXT, environment INTEGER, reason TEXT
+) WITHOUT ROWID;
+CREATE TABLE drains (
+    pool TEXT, node TEXT, reason TEXT, deadline REAL, PRIMARY KEY (pool, node)
+) WITHOUT ROWID;
+CREATE TABLE streams (
+    job INTEGER, attempt INTEGER, number INTEGER, start INTEGER, size INTEGER, PRIMARY KEY (job, attempt)
+) WITHOUT ROWID;
 CREATE TABLE attempts (
     job INTEGER, attempt INTEGER, state TEXT, site INTEGER, cause TEXT, reason TEXT, exit_code INTEGER,
     signal TEXT, started_at REAL, ended_at REAL, cpu_user REAL, cpu_system REAL, peak_memory INTEGER,
@@ -110,6 +123,10 @@ def exit_on_storage_error(error: BaseException) -> None:
         os._exit(UNREACHABLE)
 
 
+def new_hub_id() -> str:
+    return os.urandom(6).hex()
+
+
 def _connect(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(path)
     # Set before the first read, this makes WAL do without shared memory, which NFS lacks.
@@ -123,9 +140,7 @@ def _create(path: Path) -> None:
     draft.unlink(missing_ok=True)
     connection = _connect(draft)
     connection.executescript(f"BEGIN; {_SCHEMA} {SCREEN_INDEXES} PRAGMA user_version = {FORMAT_VERSION};")
-    connection.executemany(
-        "INSERT INTO meta VALUES (?, ?)", [("hub_id", os.urandom(6).hex()), ("last_job", 0)]
-    )
+    connection.executemany("INSERT INTO meta VALUES (?, ?)", [("hub_id", new_hub_id()), ("last_job", 0)])
     connection.commit()
     connection.close()
     log = Path(f"{path}-wal")

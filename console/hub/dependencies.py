@@ -10,8 +10,6 @@ from jobdeck.console.hub.job import Job, Spec
 from jobdeck.console.hub.ledger import Ledger
 from jobdeck.console.states import ENDED, UNFINISHED, UNSUCCESSFUL
 
-_CHUNK = 5000
-
 
 class Dependencies:
     def __init__(self, ledger: Ledger) -> None:
@@ -34,7 +32,7 @@ class Dependencies:
         while self._touched:
             self._ledger.write()
             touched, self._touched = self._touched, set()
-            dependants = set()
+            dependants: dict[int, str] = {}  # with where each stood before
             for upstream in touched:
                 # A sweep may have many dependants, nearly always on the same range.
                 statuses: dict[tuple[int, int], str] = {}
@@ -43,38 +41,38 @@ class Dependencies:
                     if (first, last) not in statuses:
                         statuses[first, last] = self._range_status(first, last)
                     if statuses[first, last] != before and dependant <= store.last_job:
+                        if dependant not in dependants:
+                            dependants[dependant] = self._status(dependant)
                         store.execute(
                             "UPDATE needs SET status = ? WHERE rowid = ?", (statuses[first, last], row)
                         )
-                        dependants.add(dependant)
             for dependant in sorted(dependants):
-                self._tell(store.spec(dependant))
+                if self._status(dependant) != dependants[dependant]:
+                    self._tell(store.spec(dependant))
 
     def _range_status(self, first: int, last: int) -> str:
         if self._store.first_in_state(UNSUCCESSFUL, first, last):
             return "broken"
         return "waiting" if self._store.first_in_state(UNFINISHED, first, last) else "met"
 
+    def _status(self, spec: int) -> str:
+        query = "SELECT 1 FROM needs WHERE dependant = ? AND status = ?"
+        return next((each for each in ("broken", "waiting") if self._store.value(query, (spec, each))), "met")
+
     def obstacle(self, spec: int) -> tuple[str, Job | None]:
         """Whether the spec's needs are broken, waiting or met, and a job that is to blame."""
-        for status, states in (("broken", UNSUCCESSFUL), ("waiting", UNFINISHED)):
-            query = "SELECT first_job, last_job FROM needs WHERE dependant = ? AND status = ? LIMIT 1"
-            if need := self._store.execute(query, (spec, status)).fetchone():
-                return status, self._store.job(self._store.first_in_state(states, *need) or need[0])
-        return "met", None
+        status = self._status(spec)
+        if status == "met":
+            return status, None
+        query = "SELECT first_job, last_job FROM needs WHERE dependant = ? AND status = ? LIMIT 1"
+        need = self._store.execute(query, (spec, status)).fetchone()
+        culprit = self._store.first_in_state(UNSUCCESSFUL if status == "broken" else UNFINISHED, *need)
+        return status, self._store.job(culprit or need[0])
 
     def _tell(self, spec: Spec) -> None:
         status, culprit = self.obstacle(spec.id)
         reason = (
             f"job {culprit.id} ({culprit.name}) did not succeed" if culprit and status == "broken" else None
         )
-        where = {
-            "broken": "state IN ('queued', 'held') AND blocked",
-            "met": "state IN ('queued', 'held', 'skipped') AND blocked",
-            "waiting": "state = 'skipped' OR (state IN ('queued', 'held') AND NOT blocked AND NOT placed)",
-        }[status]
-        for first in range(spec.first_job, spec.last_job + 1, _CHUNK):
-            bounds = (first, min(first + _CHUNK - 1, spec.last_job))
-            for job in list(self._store.jobs(f"id BETWEEN ? AND ? AND ({where})", bounds)):
-                self._ledger.apply(job, lifecycle.Dependencies(status, reason))
-            self._ledger.write()
+        event = lifecycle.Dependencies(status, reason)
+        self._ledger.apply_to_range(spec.first_job, spec.last_job, event, lambda job: not job.placed)

@@ -23,6 +23,7 @@ class Fleet:
     def __init__(self, surroundings: Surroundings) -> None:
         self.pools: dict[str, Pool] = {}
         self.default_pool = ""
+        self.controllers: dict[str, dict[str, str]] = {}  # by service, what its replicas are told
         self.usage = surroundings.usage
         self._around = surroundings
         self._ledger = surroundings.ledger
@@ -96,9 +97,9 @@ class Fleet:
         """Only after the commit: intent is durable before its effect, and a result before it is let go."""
         store = self._store
         for pool in self.pools.values():
-            for node, tokens in pool.acknowledgements.items():
+            for node, tokens in pool.attempts.acknowledgements.items():
                 pool.driver.acknowledge(node, tokens)
-            pool.acknowledgements = {}
+            pool.attempts.acknowledgements = {}
         outgoing, self._ledger.outgoing = self._ledger.outgoing, []
         starts: dict[tuple[Pool, str], list[Launch]] = {}
         for job, command in outgoing:
@@ -106,21 +107,17 @@ class Fleet:
             site = store.site(job.site)
             pool = self.pools[site.pool]
             if isinstance(command, lifecycle.Start):
-                starts.setdefault((pool, site.node), []).append(self._launch(pool, job))
+                starts.setdefault((pool, site.node), []).append(self._launch(job))
             else:  # placement runs last before a commit, so no order is about one of these starts
-                pool.driver.act(site.node, pool.token(job), command)
+                pool.driver.act(site.node, self._store.token(job), command)
         for (pool, node), launches in starts.items():
             pool.driver.start(node, launches)
 
-    def _launch(self, pool: Pool, job: Job) -> Launch:
-        spec = self._store.spec_of(job)
-        context = self._store.context(spec.submit) if spec.options.get("inherits") else None
-        return Launch(
-            pool.token(job),
-            f"{spec.id}/{spec.lane}",
-            spec.options,
-            spec.submit,
-            context,
-            job.position,
-            job.item,
-        )
+    def _launch(self, job: Job) -> Launch:
+        store = self._store
+        spec = store.spec_of(job)
+        options, key = spec.options, f"{spec.id}/{spec.lane}"
+        if address := self.controllers.get(options.get("service", "")):
+            options, key = {**options, "env": {**options.get("env", {}), **address}}, f"{key}/{address}"
+        context = store.context(spec.submit) if options.get("inherits") else None
+        return Launch(store.token(job), key, options, spec.submit, context, job.position, job.item)

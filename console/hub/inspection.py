@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import math
 import signal as signals
 from contextlib import suppress
@@ -13,10 +12,8 @@ from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import Hub
 from jobdeck.console.hub.job import Job
 from jobdeck.console.hub.selection import require_one
-from jobdeck.console.hub.views import layout_of
 from jobdeck.console.states import ENDED
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.agent.layout import make_token
 from jobdeck.drivers.agent.questions import MAX_READ
 from jobdeck.drivers.agent.recording import Recording
 from jobdeck.drivers.protocol import Driver, DriverError
@@ -33,7 +30,7 @@ def _find_attempt(caller: Caller, job: int | str, number: int | None) -> tuple[J
     return found, next((attempt for attempt in attempts if attempt.attempt == number), None)
 
 
-def _locate(hub: Hub, attempt: Job) -> tuple[Driver, str, str]:
+def locate(hub: Hub, attempt: Job) -> tuple[Driver, str, str]:
     """Its driver, node and token."""
     assert attempt.site
     site = hub.store.site(attempt.site)
@@ -42,7 +39,7 @@ def _locate(hub: Hub, attempt: Job) -> tuple[Driver, str, str]:
     return (
         hub.fleet.pools[site.pool].driver,
         site.node,
-        make_token(hub.store.hub_id, attempt.id, attempt.attempt),
+        hub.store.token(attempt),
     )
 
 
@@ -71,7 +68,7 @@ async def read_log(
         version = hub.changes.version
         found, chosen = _find_attempt(caller, job, attempt)
         job = found.id
-        answer = await _read_once(hub, found, chosen, stream, offset, size, wait)
+        answer = await read_once(hub, found, chosen, stream, offset, size, wait)
         if not wait or answer.get("blob") or answer["complete"]:
             return answer
         with suppress(TimeoutError):
@@ -80,14 +77,14 @@ async def read_log(
         hub.commit()
 
 
-async def _read_once(
+async def read_once(
     hub: Hub, job: Job, attempt: Job | None, stream: str, offset: int, size: int, patient: bool
 ) -> Message:
     answer: Message = {"job": job.id, "job_ended": job.state in ENDED, "offset": 0, "size": 0}
     if attempt is None:
         return {**answer, "attempt": None, "complete": answer["job_ended"]}
     answer.update(attempt=attempt.attempt, complete=not attempt.placed)
-    layout = layout_of(hub, attempt)
+    layout = hub.store.layout(attempt)
     path = layout.output_path(stream)
     never_opened = attempt.cause in ("launch", "input")  # a file under that name is somebody else's
     if (
@@ -96,9 +93,9 @@ async def _read_once(
         or (stream == "stderr" and path == layout.output_path("stdout"))
     ):
         return answer
-    start = json.loads(attempt.details or "{}").get("offsets", {}).get(stream, 0)
+    start = attempt.detail("offsets", {}).get(stream, 0)
     try:
-        driver, node, _ = _locate(hub, attempt)
+        driver, node, _ = locate(hub, attempt)
         await hub.fleet.first_contact(lambda each: each.name == node)
         return {**answer, **await driver.read_output(node, path, start, offset, size)}
     except DriverError as error:
@@ -132,7 +129,7 @@ async def samples(
     changes = Recording().changes()
     if chosen and chosen.placed:
         try:
-            driver, node, token = _locate(caller.hub, chosen)
+            driver, node, token = locate(caller.hub, chosen)
             if "tree" not in driver.capabilities:
                 raise DriverError("its pool does not show processes")
             changes = await driver.read_samples(node, token, generation, count, fresh)
@@ -192,7 +189,7 @@ async def signal_process(caller: Caller, job: int | str, pid: int, signal: str) 
     caller.hub.ledger.log("signal", f"{signal} to pid {pid} of job {found.id}", caller.actor)
     caller.hub.commit()
     try:
-        driver, node, token = _locate(caller.hub, found)
+        driver, node, token = locate(caller.hub, found)
         return await driver.signal_process(node, token, pid, signal)
     except DriverError as error:
         raise JobdeckError(str(error), NOT_ALL_SUCCEEDED) from None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import json
+from typing import Any, NamedTuple
 
 from jobdeck.drivers.agent.frames import Message
 
@@ -34,14 +35,18 @@ class Job(NamedTuple):
     retries_used: int = 0
     override: str | None = None  # JSON: where this job departs from its spec
     not_before: float | None = None
+    give_up_at: float | None = None  # its queue timeout
     blocked: bool = False  # by its dependencies
-    pending: str | None = None  # hold, release, evict or kill, until the node confirms it
+    pending: str | None = None  # hold, release, evict, move or kill, until the node confirms it
     grace: float | None = None
     serial: int = 0  # of the newest order to the node
 
     @property
     def eligible(self) -> bool:
         return self.state == "queued" and not self.placed and not self.blocked and self.not_before is None
+
+    def detail(self, key: str, default: Any = None) -> Any:
+        return json.loads(self.details).get(key, default) if self.details else default
 
     @property
     def leased(self) -> bool:
@@ -66,6 +71,10 @@ class Spec(NamedTuple):
         return int(self.options.get("cpus", 1))
 
     @property
+    def gpus(self) -> int:
+        return int(self.options.get("gpus", 0))
+
+    @property
     def memory(self) -> int:
         return int(self.options.get("memory", 0))
 
@@ -78,6 +87,7 @@ class Submit(NamedTuple):
     run: int | None
     at: float
     actor: str
+    max_failures: int | None
     folder: str | None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from jobdeck.console.hub import lifecycle
@@ -14,6 +14,7 @@ from jobdeck.console.hub.store import Store, storable
 from jobdeck.console.states import ENDED
 from jobdeck.drivers.model import Order
 
+_RUN = 2000
 _EVENT_COLUMNS = "at, kind, job, attempt, node, actor, detail"
 
 
@@ -50,8 +51,8 @@ class Ledger:
         self._counts: Counter[tuple[int, str]] = Counter()
         self._events: list[tuple[object, ...]] = []
 
-    def apply(self, job: Job, event: lifecycle.Event, actor: str | None = None) -> Job:
-        """`job` must be current: from `placed`, or read after `write`."""
+    def apply(self, job: Job, event: lifecycle.Event, actor: str | None = None, count: int = 1) -> Job:
+        """`job` must be current: from `placed`, or read after `write`. `count` is as from `Store.runs`."""
         spec = self.store.spec_of(job)
         now = time.time()
         new, commands = lifecycle.step(job, spec.options, event, now)
@@ -61,19 +62,22 @@ class Ledger:
         for command in commands:
             if isinstance(command, lifecycle.Archive):
                 self.store.archive(command.attempt)
-                self._log_change(before, command.attempt, now, actor)
+                self._log_change(before, command.attempt, now, actor, prefix="attempt_")
                 before = command.attempt
             else:
                 self.outgoing.append(Outgoing(new, command))
-        self._log_change(before, new, now, actor)
+        if count == 1:
+            self._log_change(before, new, now, actor)
+            self._unwritten[job.id] = new
+        else:
+            self._change_run(job, new, count, now, actor)
         if new.state != job.state:
-            self._counts[spec.submit, job.state] -= 1
-            self._counts[spec.submit, new.state] += 1
+            self._counts[spec.submit, job.state] -= count
+            self._counts[spec.submit, new.state] += count
         if new.placed:
             self.placed[job.id] = new
         elif job.placed:
             del self.placed[job.id]
-        self._unwritten[job.id] = new
         if new.override != job.override:  # it leaves under one spec and arrives under another
             between = job._replace(state="held", placed=False)
             for observe in self.observers:
@@ -84,7 +88,15 @@ class Ledger:
         self.request_commit()
         return new
 
-    def _log_change(self, old: Job, new: Job, now: float, actor: str | None) -> None:
+    def _change_run(self, old: Job, new: Job, count: int, now: float, actor: str | None) -> None:
+        self.write()
+        self.store.update_run(new, count)
+        if new.state != old.state:
+            rows = "SELECT ?, ?, id, 0, NULL, ?, ? FROM jobs WHERE id BETWEEN ? AND ?"
+            values = (now, new.state, actor, new.reason, new.id, new.id + count - 1)
+            self.store.execute(f"INSERT INTO events ({_EVENT_COLUMNS}) {rows}", values)
+
+    def _log_change(self, old: Job, new: Job, now: float, actor: str | None, prefix: str = "") -> None:
         if (
             new.state == old.state
             or new.state == "starting"
@@ -94,11 +106,26 @@ class Ledger:
         node = self.store.site(new.site).node if new.site else None
         first_heard = new.started_at is not None and old.started_at is None
         if (
-            first_heard and new.state != "running" and new.cause != "launch"
+            first_heard and new.state != "running" and new.cause not in ("launch", "input")
         ):  # it was over before it was reported
             self._events.append((new.started_at, "running", new.id, new.attempt, node, None, None))
         at = new.ended_at if new.state in ENDED else new.started_at if first_heard else now
-        self._events.append((at, new.state, new.id, new.attempt, node, actor, new.reason))
+        self._events.append((at, prefix + new.state, new.id, new.attempt, node, actor, new.reason))
+
+    def apply_to_range(
+        self, first: int, last: int, event: lifecycle.Event, wanted: Callable[[Job], object]
+    ) -> None:
+        for start in range(first, last + 1, _RUN):
+            self.write()
+            for job, count in self.store.runs(start, min(start + _RUN - 1, last)):
+                if wanted(job):
+                    self.apply(job, event, count=count)
+        self.write()
+
+    def recall(self, leases: Iterable[int]) -> None:
+        """Ask for jobs back that their nodes have not started."""
+        self.outgoing += (Outgoing(self.placed[job], Order("recall")) for job in leases)
+        self.request_commit()
 
     def log(self, kind: str, detail: str | None, actor: str | None = None, node: str | None = None) -> None:
         """An event that is about no single job."""
@@ -109,8 +136,9 @@ class Ledger:
         """Make changes visible to queries. They are not durable yet."""
         if self._unwritten:
             self.store.update(self._unwritten.values())
-            self.store.add_counts(self._counts)
             self._unwritten.clear()
+        if self._counts:
+            self.store.add_counts(self._counts)
             self._counts.clear()
         if self._events:
             self.store.execute_many(

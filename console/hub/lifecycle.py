@@ -6,17 +6,23 @@ import json
 from typing import NamedTuple
 
 from jobdeck.console.hub.job import Job
+from jobdeck.console.hub.results import with_result
 from jobdeck.console.states import ENDED
 from jobdeck.drivers.agent.frames import Message, to_json
 from jobdeck.drivers.model import Order, Report
-from jobdeck.drivers.units import format_duration, format_size
+from jobdeck.drivers.units import format_duration
 
 LONGEST_BACKOFF = 300.0
+LAUNCH_TRIES = 3  # in all, where a launch fails through a node's fault
+CONTROLLER_START_SECONDS = 10.0  # one that ends sooner has failed to start
+STEADY_SECONDS = 60.0  # a replica that ran this long starts its backoff afresh
+_ENDING = ("kill", "evict", "move")
 
 
 class Hold(NamedTuple):
     evict: bool = False
     grace: float = 10.0
+    why: str | None = None
 
 
 class Release(NamedTuple):
@@ -33,6 +39,29 @@ class Retry(NamedTuple):
 
 class Kill(NamedTuple):
     grace: float = 10.0
+    why: str | None = None  # where it is not an operator's doing
+
+
+class Move(NamedTuple):
+    """End the attempt and queue the job again, without using up a retry."""
+
+    why: str
+
+
+class Refund(NamedTuple):
+    """That attempt failed through its node's fault."""
+
+    attempt: int
+
+
+class Gate(NamedTuple):
+    """A replica may start only while its controller runs."""
+
+    shut: bool
+
+
+class GiveUp(NamedTuple):
+    """Its queue timeout has come."""
 
 
 class Place(NamedTuple):
@@ -43,6 +72,7 @@ class Place(NamedTuple):
 class Heard(NamedTuple):
     report: Report
     jitter: float = 0.0  # from 0 to 1
+    node: str | None = None  # its name, given only if the job could run on another
 
 
 class OutOfReach(NamedTuple):
@@ -68,8 +98,9 @@ class BackoffOver(NamedTuple):
 
 
 Event = (
-    Hold | Release | Retry | Kill | Place | Heard | OutOfReach | Resynced | Lost | Dependencies | BackoffOver
-)
+    Hold | Release | Retry | Kill | Move | Refund | Gate | GiveUp | Place | Heard | OutOfReach
+    | Resynced | Lost | Dependencies | BackoffOver
+)  # fmt: skip
 
 
 class Start(NamedTuple):
@@ -91,6 +122,14 @@ class Refused(Exception):
 
 
 def step(job: Job, options: Message, event: Event, now: float) -> Step:
+    job, commands = _transition(job, options, event, now)
+    if "queue_timeout" in options:  # the clock runs only while nothing but room is lacking
+        waits = job.eligible or (job.placed and job.started_at is None)
+        job = job._replace(give_up_at=(job.give_up_at or now + options["queue_timeout"]) if waits else None)
+    return job, commands
+
+
+def _transition(job: Job, options: Message, event: Event, now: float) -> Step:
     match event:
         case Heard():
             return _heard(job, options, event, now) if job.placed else (job, ())
@@ -106,9 +145,22 @@ def step(job: Job, options: Message, event: Event, now: float) -> Step:
         case Release():
             return _release(job)
         case Retry():
-            return _retry(job, event, now)
+            return _retry(job, options, event, now)
         case Kill():
             return _kill(job, event, now)
+        case Move():
+            if not job.placed or job.pending in _ENDING:
+                return job, ()
+            held = job.state == "frozen" or job.pending == "hold"
+            return _tell_node(_overriding(job, why=event.why), "evict" if held else "move", 10.0)
+        case Refund():
+            return _refund(job, options, event)
+        case Gate():
+            return job._replace(blocked=event.shut), ()
+        case GiveUp():
+            reason = f"waited over {format_duration(options['queue_timeout'])} to start"
+            failed = job._replace(state="failed", cause="timeout", reason=reason, ended_at=now)
+            return (failed if job.eligible else job), ()
         case OutOfReach():
             return (job._replace(state="unknown", reason=event.reason) if job.placed else job), ()
         case Resynced():
@@ -122,7 +174,7 @@ def step(job: Job, options: Message, event: Event, now: float) -> Step:
 
 
 def _order_for(job: Job) -> Order:
-    if job.pending in ("kill", "evict"):
+    if job.pending in _ENDING:
         return Order("end", job.serial, job.grace or 0.0)
     return Order("freeze" if job.pending == "hold" else "thaw", job.serial)
 
@@ -146,20 +198,22 @@ def _refuse_if_ending(job: Job) -> None:
 
 
 def _hold(job: Job, event: Hold) -> Step:
-    if event.evict and job.pending == "evict":
+    if job.pending == "move" or (event.evict and job.pending == "evict"):
         return _tell_node(job, "evict", event.grace)
     _refuse_if_ending(job)
     if not job.placed:
-        return job._replace(state="held"), ()
+        return job._replace(state="held", reason=event.why or job.reason), ()
     if event.evict:
         return _tell_node(job, "evict", event.grace)
     return (job, ()) if job.state == "frozen" and not job.pending else _tell_node(job, "hold")
 
 
 def _release(job: Job) -> Step:
+    if job.pending == "move":
+        return job, ()
     _refuse_if_ending(job)
     if job.state == "held":
-        return job._replace(state="queued"), ()
+        return job._replace(state="queued", reason=job.reason if job.not_before else None), ()
     if job.state in ("frozen", "unknown") or job.pending:
         return _tell_node(job, "release")
     return job, ()
@@ -168,19 +222,36 @@ def _release(job: Job) -> Step:
 def _kill(job: Job, event: Kill, now: float) -> Step:
     if job.state in ENDED:
         return job, ()
+    if job.pending != "kill":
+        job = _overriding(job, why=event.why)
     if job.placed:
         return _tell_node(job, "kill", event.grace)
-    return _killed_unstarted(job, now), ()
+    return _killed_unstarted(job, event.why, now), ()
 
 
-def _killed_unstarted(job: Job, now: float) -> Job:
-    reason = "killed while it waited"
+def _killed_unstarted(job: Job, why: str | None, now: float) -> Job:
+    reason = why or "killed while it waited"
     return job._replace(state="killed", cause="operator", reason=reason, ended_at=now, not_before=None)
 
 
-def _retry(job: Job, event: Retry, now: float) -> Step:
+def _overriding(job: Job, **changes: object) -> Job:
+    """An empty value takes its key out again."""
+    merged = {**json.loads(job.override or "{}"), **changes}
+    kept = {key: value for key, value in merged.items() if value}
+    return job._replace(override=to_json(kept) if kept else None)
+
+
+def _refund(job: Job, options: Message, event: Refund) -> Step:
+    if job.state == "failed" and job.attempt == event.attempt and job.site and options.get("retries"):
+        return _waiting(job, "queued", job.reason), (Archive(job),)
+    return (job._replace(retries_used=job.retries_used - 1) if job.retries_used else job), ()
+
+
+def _retry(job: Job, options: Message, event: Retry, now: float) -> Step:
     if job.state == "queued":
         return job._replace(not_before=None), ()
+    if "service" in options and job.state in ENDED:
+        raise Refused(f"it belongs to a service; use `jobdeck scale {options['service']} +1`")
     if job.state == "unknown" and not event.may_run_twice:
         raise Refused("it may still be running; add --may-run-twice")
     if job.state == "succeeded" and not event.force:
@@ -190,95 +261,70 @@ def _retry(job: Job, event: Retry, now: float) -> Step:
     elif job.state not in ENDED:
         raise Refused("it has not ended")
     commands = (Archive(job),) if job.site is not None else ()
-    override = json.loads(job.override or "{}")
-    override = {"memory": event.memory or override.get("memory"), "avoid": sorted(event.avoid)}
-    changed = {key: value for key, value in override.items() if value}
-    job = _waiting(job, "queued")._replace(override=to_json(changed) if changed else None)
+    job = _overriding(_waiting(job, "queued"), avoid=sorted(event.avoid), faults=0, why=None)
+    if event.memory:
+        job = _overriding(job, memory=event.memory)
     return job._replace(retries_used=0, blocked=event.blocked), commands
 
 
 def _waiting(job: Job, state: str, reason: str | None = None) -> Job:
     """The job with no attempt under way."""
-    return Job(
-        *job[:6], state, job.attempt, reason=reason, retries_used=job.retries_used, override=job.override
-    )
+    kept = {name: getattr(job, name) for name in ("attempt", "retries_used", "override", "blocked")}
+    return Job(*job[:6], state=state, reason=reason, **kept)
 
 
 def _heard(job: Job, options: Message, event: Heard, now: float) -> Step:
     report = event.report
     if report.phase == "ended":
-        return _conclude(_with_result(job, options, report), options, event.jitter, now)
+        return _conclude(with_result(job, options, report), options, event, now)
     if report.phase == "returned":
         back = _waiting(job, "held" if job.pending in ("hold", "evict") else "queued")
-        back = back._replace(attempt=job.attempt - 1)
-        return (_killed_unstarted(back, now) if job.pending == "kill" else back), ()
-    ending = job.pending in ("kill", "evict")
+        back = back._replace(attempt=job.attempt - 1, give_up_at=job.give_up_at)
+        return (_killed_unstarted(back, options.get("why"), now) if job.pending == "kill" else back), ()
+    ending = job.pending in _ENDING
     return job._replace(
         state="stopping" if ending else report.phase,
         reason=report.reason,
         started_at=job.started_at or report.started_at,
-        details=_details(report),
+        details=to_json(report.details) if report.details else job.details,
         pending=job.pending if ending or report.serial < job.serial else None,
     ), ()
 
 
-def _details(report: Report) -> str | None:
-    if not report.offsets and not report.core_dumped:
-        return None
-    return to_json({"offsets": report.offsets or {}, "core_dumped": report.core_dumped})
-
-
-def _with_result(job: Job, options: Message, report: Report) -> Job:
-    cause = report.cause or ("signal" if report.signal else "exit")
-    succeeded = cause == "exit" and report.exit_code == 0
-    assert report.started_at is not None and report.ended_at is not None
-    started_at = job.started_at or report.started_at
-    cpu_user, cpu_system = report.cpu or (None, None)
-    return job._replace(
-        state="succeeded" if succeeded else "killed" if cause == "operator" else "failed",
-        placed=False,
-        cause=cause,
-        reason=report.reason if succeeded else _explain(job, cause, report, options),
-        exit_code=report.exit_code,
-        signal=report.signal,
-        started_at=started_at,
-        ended_at=started_at + (report.ended_at - report.started_at),
-        cpu_user=cpu_user,
-        cpu_system=cpu_system,
-        peak_memory=report.peak_memory,
-        details=_details(report),
-    )
-
-
-def _explain(job: Job, cause: str, report: Report, options: Message) -> str | None:
-    if cause == "exit":
-        words = f"exit code {report.exit_code}"
-    elif cause == "signal":
-        words = f"ended by {report.signal}" + (" (core dumped)" if report.core_dumped else "")
-    elif cause == "memory" and "memory" in options and not report.reason:
-        words = f"out of memory at {format_size(options['memory'])}"
-    elif cause == "timeout" and "timeout" in options:
-        words = f"ran past its time limit of {format_duration(options['timeout'])}"
-    elif cause == "operator":
-        words = f"{'evicted' if job.pending == 'evict' else 'killed'} by an operator"
-    else:
-        return report.reason
-    return f"{words}; {report.reason}" if report.reason else words
-
-
-def _conclude(ended: Job, options: Message, jitter: float, now: float) -> Step:
+def _conclude(ended: Job, options: Message, event: Heard, now: float) -> Step:
+    """Decides whether another attempt follows this one."""
     pending = ended.pending
     if pending or ended.serial:
         ended = ended._replace(pending=None, grace=None, serial=0)
-    if ended.state == "killed" and pending == "evict":
-        return _waiting(ended, "held", "evicted"), (Archive(ended),)
-    if ended.state != "failed" or pending == "kill" or ended.retries_used >= options.get("retries", 0):
+    if pending == "kill" or (ended.state == "succeeded" and "service" not in options):
         return ended, ()
+    again = _waiting(
+        ended, "held" if pending in ("hold", "evict") else "queued", ended.reason or "exit code 0"
+    )
+    archive = (Archive(ended),)
+    if ended.state == "killed":
+        return (_overriding(again, why=None), archive) if pending in ("evict", "move") else (ended, ())
+    lasted = (ended.ended_at or now) - (ended.started_at or now)
+    failed_start = "controller" in options and ended.cause != "lost" and lasted < CONTROLLER_START_SECONDS
+    faults = options.get("faults", 0) + 1
+    if (failed_start or (event.report.node_fault and event.node)) and faults < LAUNCH_TRIES:
+        avoid = sorted({*options.get("avoid", ()), *([event.node] if event.node else [])})
+        return _overriding(again, faults=faults, avoid=avoid), archive
+    if not _may_try_again(ended, options):
+        return ended, ()
+    used = 0 if "service" in options and lasted >= STEADY_SECONDS else ended.retries_used
     first_pause = options.get("backoff", 1.0)
-    pause = min(first_pause * 2 ** min(ended.retries_used, 30), max(LONGEST_BACKOFF, first_pause))
-    again = _waiting(ended, "held" if pending in ("hold", "evict") else "queued", ended.reason)
-    not_before = now + pause * (1 + jitter / 4) if pause else None
-    return again._replace(retries_used=ended.retries_used + 1, not_before=not_before), (Archive(ended),)
+    pause = min(first_pause * 2 ** min(used, 30), max(LONGEST_BACKOFF, first_pause))
+    not_before = now + pause * (1 + event.jitter / 4) if pause else None
+    return again._replace(retries_used=used + 1, not_before=not_before), archive
+
+
+def _may_try_again(ended: Job, options: Message) -> bool:
+    if "service" in options:
+        return "controller" not in options
+    only = options.get("retry_on")
+    wanted = not only or ended.cause in only or (ended.cause == "exit" and str(ended.exit_code) in only)
+    return wanted and ended.retries_used < options.get("retries", 0)
 
 
 def _as_lost(job: Job, reason: str, now: float) -> Job:
@@ -287,10 +333,10 @@ def _as_lost(job: Job, reason: str, now: float) -> Job:
 
 def _lost(job: Job, options: Message, event: Lost, now: float) -> Step:
     lost = _as_lost(job, event.reason, now)
-    if event.requeue and job.pending != "kill":
+    if (event.requeue or job.pending == "move") and job.pending != "kill":
         state = "held" if job.pending in ("hold", "evict") else "queued"
         return _waiting(lost, state, event.reason), (Archive(lost),)
-    return _conclude(lost, options, 0.0, now)
+    return _conclude(lost, options, Heard(Report("", "ended")), now)
 
 
 def _dependencies(job: Job, event: Dependencies, now: float) -> Job:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections import deque
 from dataclasses import dataclass, field
 
 from jobdeck.console.hub.job import Job, Spec
-from jobdeck.console.hub.placement import Room
+from jobdeck.console.hub.placement import UNLIMITED, Labels, Need, Room, Size
 from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.model import Report
 from jobdeck.drivers.protocol import NodeInfo
 
 # A node is leased as many jobs as it finished in this long, counting only jobs as short as that.
@@ -21,6 +23,7 @@ HISTORY = 120
 class Node:
     pool: str
     name: str
+    labels: Labels = ()
     connection: str = "connecting"  # or up, or unreachable
     reason: str | None = None
     changed_at: float = field(default_factory=time.time)
@@ -28,40 +31,66 @@ class Node:
     site: int = 0
     trouble: str | None = None
     removed: bool = False  # from the config
+    drain: str | None = None  # these two say why
+    quarantine: str | None = None
+    allowance: int = UNLIMITED  # new jobs that it may be given while under suspicion or on probation
     jobs: set[int] = field(default_factory=set)
     leases: set[int] = field(default_factory=set)
-    cpus_taken: int = 0  # leases included
+    taken: Size = field(default_factory=lambda: Size(0, 0, 0))  # leases included
     cpus_leased: int = 0
-    memory_taken: int = 0
+    controllers: int = 0
+    errands: set[asyncio.Future[Report]] = field(default_factory=set)
     loads: deque[Message] = field(default_factory=lambda: deque(maxlen=HISTORY))
     quick_finishes: deque[float] = field(default_factory=lambda: deque(maxlen=_MOST_LEASES))
 
     @property
     def state(self) -> str:
-        return "draining" if self.removed and self.connection == "up" else self.connection
+        if self.connection != "up":
+            return self.connection
+        return "draining" if self.removed or self.drain else "quarantined" if self.quarantine else "up"
+
+    @property
+    def why(self) -> str | None:
+        removed = "removed from the config" if self.removed else None
+        return self.reason or removed or self.drain or self.quarantine or self.trouble
 
     @property
     def takes_jobs(self) -> bool:
-        return self.state == "up" and not self.trouble
+        return self.state in ("up", "quarantined") and not self.trouble and self.allowance > 0
+
+    @property
+    def whole(self) -> Size | None:
+        return Size(self.info.cpus, self.info.memory, self.info.gpus) if self.info else None
+
+    @property
+    def cpus_used(self) -> int:
+        return self.taken.cpus - self.cpus_leased
+
+    def allows(self, need: Need) -> bool:
+        return not self.removed and need.allows(self.name, self.labels)
+
+    def could_fit(self, need: Need) -> bool:
+        """One that has never been seen might."""
+        whole = self.whole
+        return self.allows(need) and (whole is None or whole.holds(need.size))
 
     def count(self, job: Job, spec: Spec, sign: int) -> None:
         """Add a placed job to the node's load, or with -1 take it off."""
-        cpus = sign * spec.cpus
-        self.cpus_taken += cpus
-        self.memory_taken += sign * spec.memory
+        self.taken = self.taken.plus(Size(spec.cpus, spec.memory, spec.gpus), sign)
+        self.controllers += sign * ("controller" in spec.options)
         (self.jobs.add if sign > 0 else self.jobs.remove)(job.id)
         if job.leased:
-            self.cpus_leased += cpus
+            self.cpus_leased += sign * spec.cpus
             (self.leases.add if sign > 0 else self.leases.remove)(job.id)
 
     def room(self, now: float, may_lease: bool) -> Room | None:
-        if not self.takes_jobs or self.info is None:
+        whole = self.whole
+        if not self.takes_jobs or whole is None:
             return None
         while self.quick_finishes and self.quick_finishes[0] < now - LEASE_WINDOW:
             self.quick_finishes.popleft()
         leases = len(self.quick_finishes) - len(self.leases) if may_lease else 0
-        cpus, memory = self.info.cpus, self.info.memory
-        free_cpus = cpus - self.cpus_taken
-        if free_cpus <= 0 and leases <= 0:
+        free = whole.plus(self.taken, -1)
+        if free.cpus <= 0 and leases <= 0:
             return None
-        return Room(free_cpus, memory - self.memory_taken, self.name, cpus, memory, leases)
+        return Room(free, self.name, whole, leases, self.labels, self.controllers, self.allowance)

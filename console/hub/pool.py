@@ -1,10 +1,9 @@
-"""One pool: its driver, its nodes, and what their reports mean for jobs."""
+"""One pool: its driver, and its nodes as they come and go."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-import random
 import time
 from collections import deque
 from collections.abc import Callable
@@ -12,16 +11,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jobdeck.console.hub import lifecycle
+from jobdeck.console.hub.attempts import Attempts
 from jobdeck.console.hub.database import exit_on_storage_error
+from jobdeck.console.hub.health import Health
 from jobdeck.console.hub.job import Job, Spec
 from jobdeck.console.hub.ledger import Changes, Ledger
-from jobdeck.console.hub.node import LEASE_WINDOW, Node
+from jobdeck.console.hub.node import Node
 from jobdeck.console.hub.questions import Questions
 from jobdeck.console.hub.store import storable
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.agent.layout import make_token, split_token
-from jobdeck.drivers.model import Order, Report
-from jobdeck.drivers.protocol import Driver, NodeInfo, PoolContext, PoolOptions, Question
+from jobdeck.drivers.agent.layout import split_token
+from jobdeck.drivers.model import Report
+from jobdeck.drivers.protocol import Driver, LinkDown, NodeInfo, PoolContext, PoolOptions, Question
 
 # For this long after a driver starts, requests wait for its nodes rather than hear "unknown".
 FIRST_CONTACT_SECONDS = 3.0
@@ -61,7 +62,8 @@ class Pool:
         self.trouble: str | None = None
         self.nodes: dict[str, Node] = {}
         self.roomy: set[Node] = set()  # those that may have room; placement drops the ones that have none
-        self.acknowledgements: dict[str, list[str]] = {}  # sent after the commit
+        self.health = Health(surroundings.ledger, self.nodes, self.roomy)
+        self.attempts = Attempts(surroundings.ledger, self.nodes, self.health, lambda: self.driver)
         self.driver: Driver
         self._around = surroundings
         self._ledger = surroundings.ledger
@@ -71,8 +73,15 @@ class Pool:
 
     def node(self, name: str) -> Node:
         if name not in self.nodes:
-            self.nodes[name] = Node(self.name, name)
+            node = self.nodes[name] = Node(self.name, name)
+            self._label(node)
+            query = "SELECT reason FROM drains WHERE (pool, node) = (?, ?)"
+            node.drain = self._ledger.store.value(query, (self.name, name))
         return self.nodes[name]
+
+    def _label(self, node: Node) -> None:
+        own = node.info.facts.get("labels", {}) if node.info else {}
+        node.labels = tuple({**own, **self.options.labels_of(node.name)}.items())
 
     def start(self) -> None:
         """Also after a change of options: the agents and their jobs outlive the driver."""
@@ -81,6 +90,8 @@ class Pool:
             self.node(name)
         for node in list(self.nodes.values()):
             node.connection, node.reason = "connecting", None
+            _abandon_errands(node)
+            self._label(node)
             if listed is None and not node.jobs:
                 del self.nodes[node.name]
         self.mark_removed_nodes()
@@ -107,6 +118,7 @@ class Pool:
             if timer:
                 timer.cancel()
         self._loss_timers.clear()
+        self.attempts.forget_transfers()
         if self._task:
             self._task.cancel()
         return self._task
@@ -142,16 +154,17 @@ class Pool:
         if old.placed and old.site:
             node = self.node(site(old.site).node)
             node.count(old, spec, -1)
+            self.attempts.observe(new)
             if not new.placed:
                 self.roomy.add(node)
                 self._around.usage.pop(old.id, None)
         if new.placed and new.site:
-            self.node(site(new.site).node).count(new, spec, +1)
+            node = self.node(site(new.site).node)
+            node.count(new, spec, +1)
+            if not old.placed:
+                self.health.placed(node, new)
 
-    def token(self, job: Job) -> str:
-        return make_token(self._ledger.store.hub_id, job.id, job.attempt)
-
-    def _jobs_on(self, node: Node) -> list[Job]:
+    def jobs_on(self, node: Node) -> list[Job]:
         return [self._ledger.placed[job] for job in sorted(node.jobs)]
 
     def _set_connection(self, node: Node, connection: str, reason: str | None) -> None:
@@ -163,24 +176,30 @@ class Pool:
         self._around.changes.announce()
 
     def _lose_touch(self, node: Node) -> None:
-        for job in self._jobs_on(node):
+        _abandon_errands(node)
+        for job in self.jobs_on(node):
             self._around.usage.pop(job.id, None)
             self._ledger.apply(job, lifecycle.OutOfReach(f"{node.name}: {node.reason or 'connecting'}"))
-        if node.jobs and node.name not in self._loss_timers:
+        if node.name not in self._loss_timers:
             # The loop's clock stands still while the machine sleeps, so that time does not count.
             timer = asyncio.get_running_loop().call_later(self._around.node_timeout(), self._time_out, node)
             self._loss_timers[node.name] = timer
 
     def _time_out(self, node: Node) -> None:
-        for job in self._jobs_on(node):
-            if self._reruns_on_loss(job):
-                self._ledger.apply(job, lifecycle.Lost(f"{node.name} stayed out of reach", requeue=True))
+        if self.options.node_names(self.name) is None and not node.jobs:  # it came at will, and has left
+            self.nodes.pop(node.name, None)
+            del self._loss_timers[node.name]
+        self._ledger.log("node_lost", node.reason, node=node.name)
+        for job in self.jobs_on(node):
+            reruns = self._reruns_on_loss(job)
+            if reruns or "controller" in self._ledger.store.spec(job.spec).options:
+                self._ledger.apply(job, lifecycle.Lost(f"{node.name} stayed out of reach", reruns))
 
     def _reruns_on_loss(self, job: Job) -> bool:
         return self._ledger.store.spec_of(job).options.get("on_node_loss") == "retry"
 
     def forget(self, node: Node, actor: str) -> None:
-        for job in self._jobs_on(node):
+        for job in self.jobs_on(node):
             self._ledger.apply(
                 job, lifecycle.Lost(f"{node.name} was given up", self._reruns_on_loss(job)), actor
             )
@@ -203,54 +222,28 @@ class Pool:
         known.info, known.trouble = info, info.trouble
         known.site = ledger.store.site_of(self.name, node, info)
         known.removed |= self.removed
+        self._label(known)
         self._set_connection(known, "up", None)
         if timer := self._loss_timers.pop(node, None):
             timer.cancel()
         self.attempts_changed(node, reports)
         listed = {report.token for report in reports}
-        for job in self._jobs_on(known):
+        for job in self.jobs_on(known):
             assert job.site
-            if self.token(job) in listed:
+            if ledger.store.token(job) in listed:
                 ledger.apply(job, lifecycle.Resynced())
             elif ledger.store.site(job.site).epoch == info.epoch:
-                ledger.apply(job, lifecycle.Heard(Report(self.token(job), "returned")))
+                ledger.apply(job, lifecycle.Heard(Report(ledger.store.token(job), "returned")))
             else:
                 reason = f"{node} restarted or lost its records, so the result is not known"
                 ledger.apply(job, lifecycle.Lost(reason, self._reruns_on_loss(job)))
 
     def attempts_changed(self, node: str, reports: list[Report]) -> None:
-        ledger, known = self._ledger, self.node(node)
-        now = time.monotonic()
+        known = self.node(node)
         for report in reports:
-            job_id, attempt = split_token(report.token)
-            if report.phase == "ended":
-                self.acknowledgements.setdefault(node, []).append(report.token)
-            job = ledger.placed[job_id] if job_id in known.jobs else None
-            if job is None or job.attempt != attempt:
-                self._end_if_superseded(node, report)
-                continue
-            if report.reason:
-                report = report._replace(reason=storable(report.reason))
-            if report.excerpts or report.recording:
-                ledger.store.keep(job, report)
-            if report.ended_at and report.started_at and report.ended_at - report.started_at < LEASE_WINDOW:
-                known.quick_finishes.append(now)
-            if report.cause == "lost" and self._reruns_on_loss(job):
-                ledger.apply(job, lifecycle.Lost(report.reason or "lost", requeue=True))
-            else:
-                ledger.apply(job, lifecycle.Heard(report, random.random()))
+            self.attempts.take(known, report)
         self.roomy.add(known)
-        ledger.request_commit()
-
-    def _end_if_superseded(self, node: str, report: Report) -> None:
-        if report.phase in ("starting", "running", "frozen"):
-            job_id, attempt = split_token(report.token)
-            self._ledger.write()
-            job = self._ledger.store.job(job_id)
-            # One that the database has never heard of is left alone.
-            if job and attempt <= job.attempt:
-                self._ledger.log("superseded", f"ending attempt {attempt} of job {job_id}", node=node)
-                self.driver.act(node, report.token, Order("end", grace=0))
+        self._ledger.request_commit()
 
     def node_pulse(
         self, node: str, load: Message, usage: dict[str, list[float]], trouble: str | None
@@ -277,3 +270,9 @@ class Pool:
     async def ask_operator(self, question: Question) -> str:
         self.node_connecting(question.node, question.text)
         return await self._around.questions.ask(question)
+
+
+def _abandon_errands(node: Node) -> None:
+    for errand in node.errands:
+        if not errand.done():
+            errand.set_exception(LinkDown("lost the connection, so its result is not known"))

@@ -33,7 +33,7 @@ class Questions:
 
     def answer(self, number: int, text: str) -> Question:
         """By number, so that a yes applies to the very key that the operator saw."""
-        if number not in self._open:
+        if number not in self._open or self._open[number][1].done():
             raise JobdeckError("that question is no longer open")
         question, answer = self._open.pop(number)
         answer.set_result(text)

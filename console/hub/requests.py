@@ -4,7 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from jobdeck.console.hub import actions, administration, boards, inspection, submission, views, waiting
+from jobdeck.console.hub import (
+    actions,
+    administration,
+    boards,
+    errands,
+    inspection,
+    pruning,
+    report,
+    scaling,
+    submission,
+    views,
+    waiting,
+)
 
 Handler = Callable[..., object]
 
@@ -16,6 +28,8 @@ READS: dict[str, Handler] = {
     "log": inspection.read_log,
     "node": views.node,
     "nodes": views.nodes,
+    "report": report.report,
+    "services": scaling.list_services,
     "samples": inspection.samples,
     "show": views.show,
     "tree": inspection.process_tree,
@@ -27,10 +41,18 @@ OPERATOR_READS: dict[str, Handler] = {
     "questions": administration.questions,
 }
 
+# These run commands, and end with the connection that asked.
+ERRANDS: dict[str, Handler] = {"doctor": errands.doctor, "exec": errands.execute}
+
 # Once accepted, these run to their end even if the client leaves.
 WRITES: dict[str, Handler] = {
     "act": actions.act,
     "answer": administration.answer,
+    "backup": administration.backup,
+    "drain": administration.drain,
+    "resume": administration.resume,
+    "prune": pruning.prune,
+    "scale": scaling.scale,
     "forget": administration.forget,
     "reconnect": administration.reconnect,
     "signal": inspection.signal_process,

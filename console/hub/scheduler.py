@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 
 from jobdeck.console.hub import lifecycle
 from jobdeck.console.hub.fleet import Fleet
 from jobdeck.console.hub.job import Job, Spec
-from jobdeck.console.hub.ledger import Ledger, Outgoing
+from jobdeck.console.hub.ledger import Ledger
 from jobdeck.console.hub.placement import Need, Rank, place
 from jobdeck.console.hub.pool import Pool
-from jobdeck.drivers.model import Order
 
+_GIVING_UP = "give_up_at IS NOT NULL AND NOT placed"
 _LANE_ORDER = "ORDER BY priority DESC, id"
 
 
@@ -25,6 +27,8 @@ class Scheduler:
         self._heads: dict[str, dict[Need, Rank]] = {}  # by pool, for lanes in which jobs wait
         self._stale: set[int] = set()
         self._arrivals: dict[str, int] = {}  # by pool, the highest priority that joined the queue
+        self._running = Counter(job.spec for job in ledger.placed.values())  # read only for limited sweeps
+        self._lowest_leased: dict[str, int] = {}  # by pool, the lowest priority ever leased
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = 0.0
         ledger.observers.append(self._observe)
@@ -32,6 +36,9 @@ class Scheduler:
         while lane := self._store.value("SELECT min(lane) FROM jobs WHERE lane > ?", (lane,)):
             self._stale.add(lane)
         self._end_pauses()
+
+    def at_limit(self, spec: Spec) -> bool:
+        return bool(self._running[spec.id] >= spec.options["max_running"])
 
     def arrived(self, pool: str, lane: int, priority: int) -> None:
         self._stale.add(lane)
@@ -42,10 +49,12 @@ class Scheduler:
             self._stale.add(spec.lane)
         elif new.eligible:
             self.arrived(spec.pool, spec.lane, new.priority)
-        if new.not_before is not None:
-            self._wake_at(new.not_before)
+        if new.placed != old.placed and "max_running" in spec.options:
+            self._running[spec.id] += 1 if new.placed else -1
+        if due := new.not_before or (new.eligible and new.give_up_at):
+            self.wake_at(due)
 
-    def _wake_at(self, due: float) -> None:
+    def wake_at(self, due: float) -> None:
         if self._timer is None or due < self._timer_due:
             if self._timer:
                 self._timer.cancel()
@@ -58,9 +67,12 @@ class Scheduler:
         for job in list(self._store.jobs("not_before <= ?", (time.time(),), "LIMIT 1000")):
             self._ledger.apply(job, lifecycle.BackoffOver())
         self._ledger.write()
-        due = self._store.value("SELECT min(not_before) FROM jobs WHERE not_before IS NOT NULL")
-        if due is not None:
-            self._wake_at(due)
+        for job in list(self._store.jobs(f"{_GIVING_UP} AND give_up_at <= ?", (time.time(),), "LIMIT 1000")):
+            self._ledger.apply(job, lifecycle.GiveUp())
+        self._ledger.write()
+        for column, where in (("not_before", "not_before IS NOT NULL"), ("give_up_at", _GIVING_UP)):
+            if due := self._store.value(f"SELECT min({column}) FROM jobs WHERE {where}"):
+                self.wake_at(due)
 
     def run(self) -> None:
         self._ledger.write()
@@ -79,17 +91,26 @@ class Scheduler:
                 self._fill(pool)
 
     def _recall_leases_below(self, pool: Pool, priority: int) -> None:
-        for node in pool.nodes.values():
-            for job in map(self._ledger.placed.__getitem__, node.leases):
-                if job.priority < priority:
-                    self._ledger.outgoing.append(Outgoing(job, Order("recall")))
+        placed = self._ledger.placed
+        if priority > self._lowest_leased.get(pool.name, priority):
+            leases = (job for node in pool.nodes.values() for job in node.leases)
+            self._ledger.recall([job for job in leases if placed[job].priority < priority])
 
     def _fill(self, pool: Pool) -> None:
         def waiting(need: Need) -> Iterator[Job]:
-            return self._store.jobs("lane = ?", (self._store.lane_for(pool.name, need),), _LANE_ORDER)
+            jobs = self._store.jobs("lane = ?", (self._store.lane_for(pool.name, need),), _LANE_ORDER)
+            if not need.sweep:
+                return jobs
+            return islice(
+                jobs, max(0, self._store.spec(need.sweep).options["max_running"] - self._running[need.sweep])
+            )
 
         now, may_lease = time.monotonic(), "lease" in pool.driver.capabilities
         rooms = {node: room for node in pool.roomy if (room := node.room(now, may_lease))}
-        pool.roomy = set(rooms)
+        pool.roomy.intersection_update(rooms)
         for job, node, ahead in place(self._heads[pool.name], waiting, list(rooms.values())):
             self._ledger.apply(job, lifecycle.Place(pool.nodes[node].site, ahead))
+            if ahead:
+                self._lowest_leased[pool.name] = min(
+                    job.priority, self._lowest_leased.get(pool.name, job.priority)
+                )

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from jobdeck.console import selectors
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.hub.caller import Caller
+from jobdeck.console.hub.core import Hub
 from jobdeck.console.hub.job import Job
 from jobdeck.console.selectors import Ranges, Term
 from jobdeck.drivers import hostlist
@@ -97,6 +98,8 @@ class Selection:
             )
             lone = Condition("jobs.position IS NOT NULL")
             return _join("OR", [_like("jobs.name", values), _join("AND", [lone, sweeps])])
+        if key == "service":
+            return _within("jobs.spec IN (SELECT id FROM specs WHERE {})", _like("service", values))
         if key == "pool":
             return _within("jobs.spec IN (SELECT id FROM specs WHERE {})", _like("pool", values))
         if key == "node":
@@ -125,7 +128,7 @@ class Selection:
 
     def targets(self) -> Ranges:
         """The jobs that match at this moment."""
-        if self.filter.sql == "1":
+        if self.filter.sql == "1" and not self._store.setting("pruned"):  # so every id has its job
             return [each for each in self.ranges if each[0] <= each[1]]
         sql, parameters = self.condition
         query = f"SELECT id FROM jobs WHERE ({sql}) AND +id <= ? ORDER BY +id"
@@ -146,16 +149,18 @@ def _nodes(patterns: list[str]) -> Condition:
     return _join("OR", conditions)
 
 
-async def in_chunks(caller: Caller, ranges: Ranges, size: int) -> AsyncIterator[list[Job]]:
-    """Each chunk is current until the next `await`."""
-    hub = caller.hub
-    chunk: list[Job] = []
+async def in_chunks(hub: Hub, ranges: Ranges, size: int) -> AsyncIterator[list[tuple[Job, int]]]:
+    """Jobs as `Store.runs` gives them. Each chunk is current until the next `await`."""
+    chunk: list[tuple[Job, int]] = []
+    covered = 0
     for first, last in ranges:
         for start in range(first, last + 1, size):
-            chunk += hub.store.jobs("id BETWEEN ? AND ?", (start, min(start + size - 1, last)))
-            if len(chunk) >= size:
+            end = min(start + size - 1, last)
+            chunk += hub.store.runs(start, end)
+            covered += end - start + 1
+            if covered >= size:
                 yield chunk
-                chunk = []
+                chunk, covered = [], 0
                 await hub.pause()
     if chunk:
         yield chunk

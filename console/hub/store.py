@@ -12,12 +12,14 @@ from typing import Any
 from jobdeck.console.hub.job import FIXED_COLUMNS, Job, Site, Spec, Submit
 from jobdeck.console.hub.placement import Need
 from jobdeck.drivers.agent.frames import Message, to_json
+from jobdeck.drivers.agent.layout import AttemptLayout, make_token
 from jobdeck.drivers.model import Report
 from jobdeck.drivers.protocol import NodeInfo
 
 _JOB_COLUMNS = ", ".join(f"jobs.{name}" for name in Job._fields)
 _ASSIGNMENTS = ", ".join(f"{name} = ?" for name in (*Job._fields[FIXED_COLUMNS:], "lane"))
 _UPDATE_JOB = f"UPDATE jobs SET {_ASSIGNMENTS} WHERE id = ?"
+_CHANGING = ", ".join(Job._fields[FIXED_COLUMNS:])
 _ATTEMPT_COLUMNS = (
     "attempt", "state", "site", "cause", "reason", "exit_code", "signal", "started_at", "ended_at",
     "cpu_user", "cpu_system", "peak_memory", "details",
@@ -35,9 +37,10 @@ class Store:
         self.execute_many = connection.executemany
         self.commit = connection.commit
         self.close = connection.close
-        self.hub_id: str = self.value("SELECT value FROM meta WHERE key = 'hub_id'")
+        self.backup = connection.backup
+        self.hub_id: str = self.setting("hub_id")
         # A large submit is written in many commits. Its rows count only once this has passed them.
-        self.last_job: int = self.value("SELECT value FROM meta WHERE key = 'last_job'")
+        self.last_job: int = self.setting("last_job")
         self.spec = functools.lru_cache(4096)(self._spec)
         self._variant = functools.lru_cache(1024)(self._overridden)
         self.lane_for = functools.cache(self._lane_for)
@@ -51,9 +54,15 @@ class Store:
         row = self.execute(query, parameters).fetchone()
         return row[0] if row else None
 
+    def setting(self, key: str) -> Any:
+        return self.value("SELECT value FROM meta WHERE key = ?", (key,))
+
+    def set(self, key: str, value: object) -> None:
+        self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
+
     def publish(self, last_job: int) -> None:
         self.last_job = last_job
-        self.execute("UPDATE meta SET value = ? WHERE key = 'last_job'", (last_job,))
+        self.set("last_job", last_job)
 
     def discard_unpublished(self) -> None:
         if (self.value("SELECT max(id) FROM specs") or 0) > self.last_job:
@@ -74,6 +83,16 @@ class Store:
     def spec_of(self, job: Job) -> Spec:
         return self._variant(job.spec, job.override) if job.override else self.spec(job.spec)
 
+    def token(self, job: Job) -> str:
+        return make_token(self.hub_id, job.id, job.attempt)
+
+    def layout(self, attempt: Job) -> AttemptLayout:
+        assert attempt.site
+        spec = self.spec(attempt.spec)
+        folder = self.submit(spec.submit).folder if spec.options.get("inherits") else None
+        site = {**self.site(attempt.site).paths, **attempt.detail("site", {})}
+        return AttemptLayout(site, spec.options, folder, self.token(attempt), attempt.position, attempt.item)
+
     def job(self, job_id: int) -> Job | None:
         return next(self.jobs("id = ?", (job_id,)), None)
 
@@ -83,11 +102,26 @@ class Store:
         found = (self.value(query, (state, first, last)) for state in states)
         return min((job for job in found if job is not None), default=None)
 
+    def runs(self, first: int, last: int) -> list[tuple[Job, int]]:
+        """The jobs of a range. If all are alike and have never started, the first stands for their number."""
+        head = self.job(first) if last - first > 8 else None
+        if head and head.attempt == 0:
+            alike = (head.spec, *head[FIXED_COLUMNS:])
+            same = f"(spec, {_CHANGING}) IS ({', '.join('?' * len(alike))})"
+            query = f"SELECT count(*) FROM jobs WHERE id BETWEEN ? AND ? AND {same}"
+            if self.value(query, (first, last, *alike)) == last - first + 1:
+                return [(head, last - first + 1)]
+        return [(job, 1) for job in self.jobs("id BETWEEN ? AND ?", (first, last))]
+
     def update(self, jobs: Iterable[Job]) -> None:
-        rows = [
-            (*job[FIXED_COLUMNS:], self.spec_of(job).lane if job.eligible else None, job.id) for job in jobs
-        ]
-        self.execute_many(_UPDATE_JOB, rows)
+        self.execute_many(_UPDATE_JOB, [(*self._changing_values(job), job.id) for job in jobs])
+
+    def update_run(self, job: Job, count: int) -> None:
+        query = f"UPDATE jobs SET {_ASSIGNMENTS} WHERE id BETWEEN ? AND ?"
+        self.execute(query, (*self._changing_values(job), job.id, job.id + count - 1))
+
+    def _changing_values(self, job: Job) -> tuple[object, ...]:
+        return *job[FIXED_COLUMNS:], self.spec_of(job).lane if job.eligible else None
 
     def archive(self, job: Job) -> None:
         marks = ", ".join("?" * len(_ATTEMPT_COLUMNS))
@@ -150,7 +184,7 @@ class Store:
 
     def _lane(self, lane: int) -> tuple[str, Need]:
         pool, need = self.execute("SELECT pool, need FROM lanes WHERE id = ?", (lane,)).fetchone()
-        return pool, Need._make(tuple(part) if isinstance(part, list) else part for part in json.loads(need))
+        return pool, Need.parse(json.loads(need))
 
     def _submit(self, submit: int) -> Submit:
         *columns, folder = self.execute(

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import time
-from typing import Any
 
 from jobdeck.console.errors import JobdeckError, suggest
 from jobdeck.console.hub.caller import Caller
@@ -12,12 +10,23 @@ from jobdeck.console.hub.core import Hub
 from jobdeck.console.hub.job import Job, Spec
 from jobdeck.console.hub.masking import masked
 from jobdeck.console.hub.node import Node
+from jobdeck.console.hub.placement import Size
 from jobdeck.console.hub.selection import Selection, require_one
+from jobdeck.console.selectors import split_values
+from jobdeck.console.text import plural
+from jobdeck.drivers import hostlist
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.agent.layout import AttemptLayout, make_token
+from jobdeck.drivers.agent.layout import sweep_values
 from jobdeck.drivers.units import format_duration, format_size
 
 MAX_PAGE = 5000
+_HARDWARE = ("hostname", "architecture", "kernel", "processor", "cpus", "memory", "gpus")
+_INTERNAL = ("inherits", "origin", "sweep", "controller", "controlled", "container_engine", "faults", "why")
+# What a watcher sees of a spec, unless the config shows it arguments too.
+_PUBLIC = (
+    "name", "pool", "node", "cpus", "memory", "gpus", "env", "label", "priority", "retries", "timeout",
+    "array", "max_running", "service",
+)  # fmt: skip
 _EVENT_KEYS = ("id", "at", "kind", "job", "attempt", "node", "actor", "detail")
 
 
@@ -68,6 +77,8 @@ class Describer:
         return self._waits[key]
 
     def _dependency(self, spec: Spec) -> str:
+        if "service" in spec.options:
+            return "waiting for its controller"
         _, culprit = self._hub.dependencies.obstacle(spec.id)
         return f"waiting for job {culprit.id} ({culprit.name})" if culprit else "waiting for other jobs"
 
@@ -76,22 +87,32 @@ class Describer:
         if pool is None or pool.removed:
             return f"pool {spec.pool} is no longer in the config"
         _, need = self._store.lane(spec.lane)
-        wanted = f"{need.cpus} cpu{'s' * (need.cpus != 1)}" + (
-            f" and {format_size(need.memory)}" * bool(need.memory)
-        )
-        nodes = [node for node in pool.nodes.values() if not node.removed and need.allows(node.name)]
+        if need.sweep and self._hub.scheduler.at_limit(spec):
+            return f"waiting for its turn, as only {spec.options['max_running']} may run at once"
+        wanted = describe_size(need.size) + (", and room for one replica" if need.replica else "")
+        nodes = [node for node in pool.nodes.values() if node.allows(need)]
         if not nodes:
-            return pool.trouble or f"waiting for {need.node or 'a node'} to join pool {pool.name}"
-        able = [node for node in nodes if not node.info or need.could_fit(node.name, *node.info[:2])]
+            labels = "".join(f" with {key}={value}" for key, value in need.require)
+            others = f" other than {', '.join(need.avoid)}" if need.avoid else ""
+            return (
+                pool.trouble
+                or f"waiting for {need.node or 'a node'}{labels}{others} to join pool {pool.name}"
+            )
+        able = [node for node in nodes if node.could_fit(need)]
         if not able:
             return f"no node of pool {pool.name} has {wanted}"
         if any(node.takes_jobs for node in able):
             return f"waiting for {wanted}"
-        return f"waiting for a node; {able[0].name}: {node_reason(able[0]) or able[0].state}"
+        return f"waiting for a node; {able[0].name}: {able[0].why or able[0].state}"
 
 
-def node_reason(node: Node) -> str | None:
-    return node.reason or node.trouble or ("removed from the config" if node.removed else None)
+def describe_size(size: Size) -> str:
+    parts = [
+        plural(size.cpus, "cpu"),
+        size.memory and format_size(size.memory),
+        size.gpus and plural(size.gpus, "GPU"),
+    ]
+    return " and ".join(part for part in parts if part)
 
 
 def list_jobs(caller: Caller, selector: list[str], after: int = 0, limit: int = MAX_PAGE) -> list[Message]:
@@ -114,23 +135,24 @@ def id_before_newest(caller: Caller, selector: list[str], count: int) -> int:
     return job.id if job else 0
 
 
-def layout_of(hub: Hub, attempt: Job) -> AttemptLayout:
-    assert attempt.site
-    store = hub.store
-    spec = store.spec_of(attempt)
-    folder = store.submit(spec.submit).folder if spec.options.get("inherits") else None
-    token = make_token(store.hub_id, attempt.id, attempt.attempt)
-    return AttemptLayout(
-        store.site(attempt.site).paths, spec.options, folder, token, attempt.position, attempt.item
-    )
-
-
 def _paths(caller: Caller, attempt: Job | None) -> Message:
     if attempt is None or not caller.sees_arguments:
         return dict.fromkeys(("workdir", "stdout_path", "stderr_path"))
-    layout = layout_of(caller.hub, attempt)
+    layout = caller.hub.store.layout(attempt)
     paths = {f"{stream}_path": layout.output_path(stream) for stream in ("stdout", "stderr")}
     return {"workdir": layout.workdir, **paths}
+
+
+def _particulars(caller: Caller, attempt: Job) -> Message:
+    assert attempt.site
+    hub = caller.hub
+    facts = hub.store.site(attempt.site).facts
+    return {
+        "core_dumped": attempt.detail("core_dumped", False),
+        **{key: attempt.detail(key) for key in ("cores", "gpus", "port")},
+        **{key: attempt.detail(key) if caller.sees_arguments else None for key in ("inputs", "outputs")},
+        "hardware": {key: facts.get(key) for key in _HARDWARE},
+    }
 
 
 def show(caller: Caller, job: int | str) -> Message:
@@ -140,19 +162,20 @@ def show(caller: Caller, job: int | str) -> Message:
     spec = store.spec_of(found)
     submit = store.submit(spec.submit)
     attempts = store.attempts(found)
+    values = sweep_values(spec.options, found.id, found.position, found.item)
     return {
         **describer.job(found),
         "batch_run": submit.run,
         "submitted_by": submit.actor,
         "index": found.position,
-        "item": found.item if caller.sees_arguments else None,
+        "item": values.get("item") if caller.sees_arguments else None,
         "spec": _visible_spec(caller, spec),
         "attempts": [
             {
                 **describer.attempt(attempt),
                 "cpu_user_seconds": attempt.cpu_user,
                 "cpu_system_seconds": attempt.cpu_system,
-                "core_dumped": json.loads(attempt.details or "{}").get("core_dumped", False),
+                **_particulars(caller, attempt),
                 **_paths(caller, attempt),
             }
             for attempt in attempts
@@ -161,15 +184,21 @@ def show(caller: Caller, job: int | str) -> Message:
     }
 
 
+def public_options(options: Message) -> Message:
+    public = {key: value for key, value in options.items() if key not in _INTERNAL and value is not False}
+    if "input" in public:
+        public["input"] = [path if size is None else f"{path}:{size}B" for path, size in public["input"]]
+    if "cores" in public:
+        public["cores"] = ",".join(map(str, public["cores"]))
+    return public
+
+
 def _visible_spec(caller: Caller, spec: Spec) -> Message:
-    visible: dict[str, Any] = {"pool": spec.pool, "cpus": spec.cpus, **spec.options}
-    visible.pop("inherits", None)
+    visible = {"pool": spec.pool, "cpus": spec.cpus, **public_options(spec.options)}
     if "env" in visible:
         visible["env"] = masked(visible["env"], everything=caller.watcher)
     if not caller.sees_arguments:
-        visible.update(
-            (key, None) for key in ("command", "cwd", "stdin", "stdout", "stderr") if key in visible
-        )
+        return {key: value if key in _PUBLIC else None for key, value in visible.items()}
     return visible
 
 
@@ -179,9 +208,12 @@ def _describe_node(node: Node) -> Message:
         "name": node.name,
         "pool": node.pool,
         "state": node.state,
-        "reason": node_reason(node),
+        "reason": node.why,
         "cpus": node.info.cpus if node.info else None,
-        "cpus_used": node.cpus_taken - node.cpus_leased,
+        "cpus_used": node.cpus_used,
+        "gpus": node.info.gpus if node.info else None,
+        "gpus_used": node.taken.gpus,
+        "labels": dict(node.labels),
         "memory": node.info.memory if node.info else None,
         "memory_used": load.get("memory"),
         "cpu_percent": load.get("cpu_percent"),
@@ -196,11 +228,20 @@ async def nodes(caller: Caller, settled: bool = False) -> list[Message]:
     return list(map(_describe_node, caller.hub.fleet.nodes()))
 
 
-def find_node(hub: Hub, name: str, pool: str | None = None) -> Node:
+def find_nodes(hub: Hub, pattern: str, pool: str | None = None) -> list[Node]:
+    """The pattern may have ranges, globs and commas."""
     known = [node for node in hub.fleet.nodes() if pool in (None, node.pool)]
-    found = [node for node in known if node.name == name]
+    parts = split_values(pattern)
+    found = [node for node in known if any(hostlist.matches(node.name, part) for part in parts)]
     if not found:
-        raise JobdeckError(f"there is no node {name!r}; {suggest(name, [node.name for node in known])}")
+        raise JobdeckError(f"there is no node {pattern!r}; {suggest(pattern, [node.name for node in known])}")
+    return found
+
+
+def find_node(hub: Hub, name: str, pool: str | None = None) -> Node:
+    found = find_nodes(hub, name, pool)
+    if found[-1].name != name:
+        raise JobdeckError(f"give the name of one node, such as {found[0].name}")
     if len(found) > 1:
         raise JobdeckError(f"pools {found[0].pool} and {found[1].pool} both have a node {name}; add --pool")
     return found[0]

@@ -12,8 +12,8 @@ from contextlib import suppress
 from . import tree
 from .peer import listen
 from .server import Agent
-from .spawn import PRIVATE_UMASK
 from .spool import Spool
+from .users import PRIVATE_UMASK
 
 
 def _reset_inherited_state() -> None:

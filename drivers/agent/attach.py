@@ -27,12 +27,19 @@ class AttachError(OSError):
     """The agent could not be started; the text says why."""
 
 
-def attach(spool: Spool, environment: dict[str, str], umask: int, cpus: int | None = None) -> socket.socket:
+def attach(
+    spool: Spool,
+    environment: dict[str, str],
+    umask: int,
+    cpus: int | None = None,
+    labels: dict[str, str] | None = None,
+) -> socket.socket:
     """Jobs that inherit nothing from their submitter get `environment` and `umask`."""
     os.makedirs(spool.folder, 0o700, exist_ok=True)
-    version = f"{code_version()}/{cpus}"
+    version = f"{code_version()}/{json.dumps([cpus, labels]).encode().hex()}"
     _end_other_version(spool, version)
-    login = {"environment": inheritable(environment), "umask": umask, "cpus": cpus, "version": version}
+    login: dict[str, object] = {"environment": inheritable(environment), "umask": umask, "version": version}
+    login.update(cpus=cpus, labels=labels or {})
     deadline = time.monotonic() + _START_SECONDS
     while (connection := connect(spool.socket)) is None:
         if time.monotonic() > deadline:
@@ -58,7 +65,9 @@ def _end_other_version(spool: Spool, version: str) -> None:
 
 
 def _start(spool: Spool, login: str) -> None:
-    environment = {name: os.environ[name] for name in ("HOME", "LD_LIBRARY_PATH") if name in os.environ}
+    # For the agent's own use of nvidia-smi and docker. Jobs see none of these.
+    wanted = ("HOME", "PATH", "LD_LIBRARY_PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG")
+    environment = {name: os.environ[name] for name in wanted if name in os.environ}
     environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
     with open(spool.log, "ab") as log:
         answer = subprocess.run(

@@ -20,10 +20,16 @@ def facts() -> Message:
         "cpus": len(os.sched_getaffinity(0)),
         "memory": psutil.virtual_memory().total,
         "architecture": platform.machine(),
+        "processor": _processor(),
         "kernel": platform.release(),
         "python": platform.python_version(),
         "agent_pid": os.getpid(),
     }
+
+
+def _processor() -> str | None:
+    with open("/proc/cpuinfo") as lines:
+        return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), None)
 
 
 def disk_trouble(folders: set[str]) -> str | None:

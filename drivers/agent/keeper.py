@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import os
+import resource
 import select
 import signal
 import socket
@@ -15,8 +16,8 @@ from contextlib import suppress
 
 from . import tree
 from .frames import Message, pack
+from .launch import Launch, Recipe
 from .peer import Peer
-from .spawn import Launch, Recipe
 from .supervision import Supervision
 
 # A job that ends sooner is reported once, which saves the agent a wake-up.
@@ -96,10 +97,9 @@ class Keeper:
         if "spec" in message:
             self._recipe = Recipe(message["site"], message["spec"], message["context"])
         assert self._recipe
-        token, spec = message["token"], self._recipe.spec
+        token = message["token"]
         now = time.monotonic()
-        needs = [spec.get("cpus", 1), spec.get("memory", 0)]
-        self._last = {"token": token, "phase": "starting", "started": now, "needs": needs}
+        self._last = {"token": token, "phase": "starting", "grant": message["grant"]}
         error = self._record(pack(self._last))
         if error:
             reason = f"cannot record the attempt on the node: {error}"
@@ -107,7 +107,9 @@ class Keeper:
             self._last.update(cause="launch", node_fault=True)
             self._send(self._last)
             return
-        self._job = Supervision(Launch(self._recipe, token, message["index"], message["item"]))
+        self._job = Supervision(
+            Launch(self._recipe, token, message["index"], message["item"], message["grant"])
+        )
         self._announce_at = now + _ANNOUNCE_AFTER
         if self._job.phase == "ended":
             self._publish()
@@ -120,9 +122,9 @@ class Keeper:
         self._announce_at = math.inf
         report = job.report()
         if job.phase == "ended":
-            self._earlier_cpu += job.cpu_seconds
+            self._earlier_cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
             self._job = None
-        else:
+        elif job.pid:
             report["earlier_cpu"] = self._earlier_cpu
             if "main" in self._last:
                 report["main"] = self._last["main"]

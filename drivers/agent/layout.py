@@ -9,7 +9,7 @@ from .frames import Message
 
 PROTOCOL = 1
 TOKEN_VARIABLE = "JOBDECK_TOKEN"
-_PLACEHOLDER = re.compile(r"\{(item|index|id)\}")
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _LOGIN_ONLY = frozenset({"DISPLAY", "TMUX", "TMUX_PANE", "XDG_RUNTIME_DIR", "HOSTNAME"})
 _OF_ONE_JOB = frozenset(
     {"JOBDECK_JOB_ID", "JOBDECK_ATTEMPT", "JOBDECK_INDEX", "JOBDECK_ITEM", TOKEN_VARIABLE}
@@ -34,8 +34,29 @@ def inheritable(environment: dict[str, str]) -> dict[str, str]:
     }
 
 
-def has_placeholder(text: str) -> bool:
-    return _PLACEHOLDER.search(text) is not None
+def sweep_values(spec: Message, job: int, index: int | None, item: str | None) -> dict[str, str]:
+    """What each placeholder stands for. In a matrix, the last parameter changes fastest."""
+    if index is None:
+        return {}
+    parameters = {}
+    rest = index - 1
+    for name, choices in reversed(spec.get("matrix", {}).items()):
+        rest, choice = divmod(rest, len(choices))
+        parameters[name] = choices[choice]
+    if parameters:
+        item = ",".join(f"{name}={parameters[name]}" for name in spec["matrix"])
+    return {"id": str(job), "index": str(index), "item": str(index) if item is None else item, **parameters}
+
+
+def placeholders_in(text: str) -> set[str]:
+    return set(_PLACEHOLDER.findall(text))
+
+
+def fill(text: str, values: dict[str, str]) -> str:
+    """In one pass, so that a value's own braces stay."""
+    if not values or "{" not in text:
+        return text
+    return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
 
 
 class AttemptLayout:
@@ -50,19 +71,21 @@ class AttemptLayout:
         index: int | None,
         item: str | None,
     ) -> None:
-        root = site["root"]
         self.job, self.attempt = split_token(token)
-        self.index = index
-        self.item = item
+        self.values = sweep_values(spec, self.job, index, item)
         self._spec = spec
-        self._log_stem = f"{root}/logs/{self.job}.{self.attempt}"
+        self.log_stem = f"{site['root']}/logs/{self.job}.{self.attempt}"
         self.fresh_folder = folder is None and not spec.get("cwd")
-        self.workdir = folder or f"{root}/work/{self.job}.{self.attempt}"
+        self.workdir = folder or f"{site.get('work') or site['root'] + '/work'}/{self.job}.{self.attempt}"
         if spec.get("cwd"):
             self.workdir = os.path.join(folder or site["home"], self.fill(spec["cwd"]))
 
     def fill(self, text: str) -> str:
-        return fill(text, self.job, self.index, self.item)
+        return fill(text, self.values)
+
+    def argv(self) -> list[str]:
+        command = self._spec["command"]
+        return ["/bin/sh", "-c", "--", command] if isinstance(command, str) else [*map(self.fill, command)]
 
     def named_path(self, stream: str) -> str | None:
         named = self._spec.get(stream)
@@ -71,12 +94,17 @@ class AttemptLayout:
     def output_path(self, stream: str) -> str:
         if stream == "stderr" and self._spec.get("merge_stderr"):
             stream = "stdout"
-        return self.named_path(stream) or f"{self._log_stem}.{stream[3:]}"
+        return self.named_path(stream) or f"{self.log_stem}.{stream[3:]}"
 
+    def sent(self) -> list[tuple[str, str]]:
+        """Each source on the hub's machine, with its name in the job's folder."""
+        sources = (os.path.join(self._spec["origin"], self.fill(each)) for each in self._spec.get("send", ()))
+        return [(source, os.path.basename(os.path.normpath(source))) for source in sources]
 
-def fill(text: str, job: int, index: int | None, item: str | None) -> str:
-    """Replace a sweep's placeholders, in one pass so that an item's own braces stay."""
-    if index is None or "{" not in text:
-        return text
-    values = {"id": str(job), "index": str(index), "item": str(index) if item is None else item}
-    return _PLACEHOLDER.sub(lambda match: values[match[1]], text)
+    def fetched(self) -> list[str]:
+        return [os.path.normpath(self.fill(each)) for each in self._spec.get("fetch", ())]
+
+    def fetch_folder(self) -> str:
+        return os.path.normpath(
+            os.path.join(self._spec["origin"], self.fill(self._spec.get("fetch_to", ".")))
+        )

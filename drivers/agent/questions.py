@@ -3,59 +3,111 @@
 from __future__ import annotations
 
 import os
-import signal
+import shutil
 import stat
+from collections.abc import Callable
+from contextlib import suppress
+from signal import Signals
 
 from . import tree
 from .attempts import Attempts
+from .checkup import checkup
 from .frames import Message
+from .recording import Recording
+from .transfer import Sink, Source, explain
+from .users import acting_as, other_user
 
 MAX_READ = 256 * 1024
 
 
-def answer(question: Message, attempts: Attempts) -> tuple[Message, bytes]:
-    try:
-        if question["what"] == "read":
-            return _read(question["path"], question["start"], question["offset"], question["size"])
-        if question["what"] == "samples":
-            return _samples(question, attempts), b""
-        if question["what"] == "signal":
-            return _signal(question, attempts), b""
-    except OSError as error:
-        return {"error": f"{error.strerror}: {error.filename}" if error.filename else str(error)}, b""
-    return {"error": f"this node's jobdeck is too old for {question['what']!r}"}, b""
+class Questions:
+    """Each method answers the question of its name. Raw bytes go under `blob`, both ways."""
 
+    def __init__(self, attempts: Attempts) -> None:
+        self._attempts = attempts
+        self._transfers: dict[str, Source | Sink] = {}
 
-def _read(path: str, start: int, offset: int, size: int) -> tuple[Message, bytes]:
-    """The attempt's output begins at `start` in the file. A negative offset counts from its end."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    except FileNotFoundError:  # empty logs are removed
-        return {"offset": 0, "size": 0}, b""
-    try:
-        status = os.fstat(descriptor)
-        total = max(0, status.st_size - start) if stat.S_ISREG(status.st_mode) else 0
-        offset = max(0, total + offset) if offset < 0 else min(offset, total)
-        size = min(size, MAX_READ, total - offset)
-        return {"offset": offset, "size": total}, os.pread(descriptor, size, start + offset) if size else b""
-    finally:
-        os.close(descriptor)
+    def answer(self, question: Message) -> tuple[Message, bytes]:
+        handler: Callable[..., Message] | None = getattr(self, f"_{question['what']}", None)
+        if handler is None:
+            return {"error": f"this node's jobdeck is too old for {question['what']!r}"}, b""
+        arguments = {key: value for key, value in question.items() if key not in ("op", "id", "what", "user")}
+        try:
+            with acting_as(other_user(question.get("user"))):
+                answer = handler(**arguments)
+        except OSError as error:
+            return {"error": explain(error)}, b""
+        return answer, answer.pop("blob", b"")
 
+    def _read(self, path: str, start: int, offset: int, size: int) -> Message:
+        """The attempt's output begins at `start` in the file. A negative offset counts from its end."""
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        except FileNotFoundError:  # empty logs are removed
+            return {"offset": 0, "size": 0}
+        try:
+            status = os.fstat(descriptor)
+            total = max(0, status.st_size - start) if stat.S_ISREG(status.st_mode) else 0
+            offset = max(0, total + offset) if offset < 0 else min(offset, total)
+            size = min(size, MAX_READ, total - offset)
+            return {
+                "offset": offset,
+                "size": total,
+                "blob": os.pread(descriptor, size, start + offset) if size > 0 else b"",
+            }
+        finally:
+            os.close(descriptor)
 
-def _samples(question: Message, attempts: Attempts) -> Message:
-    attempt = attempts.live.get(question["token"])
-    if attempt is None or attempt.watch is None:
-        return {"generation": 0, "start": 0, "samples": []}
-    watch = attempt.watch
-    if question["fresh"] or not watch.recording.samples:
-        attempts.sample(attempt)
-    return watch.recording.changes(question["generation"], question["count"])
+    def _samples(self, token: str, generation: int | None, count: int, fresh: bool) -> Message:
+        watch = self._attempts.observer.watches.get(token)
+        if watch is None:
+            return Recording().changes()
+        if fresh or not watch.recording.samples:
+            self._attempts.sample(token)
+        return watch.recording.changes(generation, count)
 
+    def _signal(self, token: str, pid: int, signal: str) -> Message:
+        attempt = self._attempts.live.get(token)
+        for process in tree.descendants(attempt.keeper.pid) if attempt and attempt.keeper.peer else ():
+            if process.pid == pid:
+                os.kill(pid, Signals[signal])
+                return {"name": process.name}
+        return {"error": f"pid {pid} is not a process of this job"}
 
-def _signal(question: Message, attempts: Attempts) -> Message:
-    attempt = attempts.live.get(question["token"])
-    for process in tree.descendants(attempt.keeper.pid) if attempt and attempt.keeper.peer else ():
-        if process.pid == question["pid"]:
-            os.kill(process.pid, signal.Signals[question["signal"]])
-            return {"name": process.name}
-    return {"error": f"pid {question['pid']} is not a process of this job"}
+    def _begin_put(self, transfer: str, folder: str, names: list[str]) -> Message:
+        self._transfers[transfer] = Sink(folder, names, transfer.partition("/")[0])
+        return {}
+
+    def _begin_get(self, transfer: str, folder: str, names: list[str]) -> Message:
+        self._transfers[transfer] = Source([(os.path.join(folder, name), name) for name in names])
+        return {}
+
+    def _move(self, transfer: str, blob: bytes = b"") -> Message:
+        end = self._transfers.get(transfer)
+        if end is None:
+            return {"error": "the transfer was cut short"}
+        if isinstance(end, Source):
+            return {"blob": end.read()}
+        end.write(blob)
+        return {"done": end.done}
+
+    def _end_transfer(self, transfer: str) -> Message:
+        if isinstance(end := self._transfers.pop(transfer, None), Sink):
+            end.close()
+        return {}
+
+    def abandon_transfers(self) -> None:
+        for transfer in list(self._transfers):
+            self._end_transfer(transfer)
+
+    def _remove(self, files: list[str], folders: list[str]) -> Message:
+        for path in files:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+        for path in folders:
+            with suppress(FileNotFoundError):
+                shutil.rmtree(path)
+        return {}
+
+    def _checkup(self, root: str, visible: str) -> Message:
+        return checkup(root, visible)

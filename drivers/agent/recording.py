@@ -39,13 +39,15 @@ class Sample(NamedTuple):
     identities: dict[str, Identity]
     usages: dict[str, Usage]
     gone: list[str]
+    gpu_percent: float | None = None  # the mean of the job's GPUs
+    gpu_memory: int | None = None
 
     @classmethod
     def parse(cls, raw: list[Any]) -> Sample:
-        time, cpu_percent, memory, io_rate, identities, usages, gone = raw
+        time, cpu_percent, memory, io_rate, identities, usages, *rest = raw
         identities = {key: Identity(*value) for key, value in identities.items()}
         usages = {key: Usage(*value) for key, value in usages.items()}
-        return cls(time, cpu_percent, memory, io_rate, identities, usages, gone)
+        return cls(time, cpu_percent, memory, io_rate, identities, usages, *rest)
 
     @property
     def weight(self) -> int:

@@ -38,6 +38,8 @@ class Watch:
         self, keeper: int, started: float, earlier_cpu: float, limit: int, recording: Recording
     ) -> None:
         self.keeper = keeper
+        self.container: int | None = None  # the first process of one that is not below the keeper
+        self.gpu_usage: tuple[float | None, int | None] = (None, None)
         self.started = started
         self.limit = limit
         self.recording = recording
@@ -68,7 +70,7 @@ class Watch:
         memory = self._count_memory(now, moved=bool(changes.usages))
         self.peak_memory = max(self.peak_memory, memory)
         totals = (round(now - self.started, 3), round(cpu_percent, 1), memory, round(io_rate))
-        sample = Sample(*totals, changes.identities, changes.usages, gone)
+        sample = Sample(*totals, changes.identities, changes.usages, gone, *self.gpu_usage)
         self.snapshot.apply(sample)
         self.recording.append(sample)
         self._sampled_at = now
@@ -152,6 +154,12 @@ def _proportional_size(tracked: _Tracked) -> int:
         return 0
 
 
+def _track_container(watch: Watch, first: int) -> None:
+    root = tree.read_process(first)
+    for process in [root, *tree.descendants(first)] if root else ():
+        watch.tracked.setdefault(process.pid, _Tracked(process))
+
+
 class Sampler:
     """Decides once for each process on the machine which keeper, if any, it descends from."""
 
@@ -166,6 +174,9 @@ class Sampler:
             self._newest_pid = newest_pid
             self._watched = set(watches)
             self._discover({watch.keeper: watch for watch in watches}, keepers)
+        for watch in watches:
+            if watch.container:
+                _track_container(watch, watch.container)
         now = time.monotonic()
         for watch in watches:
             watch.sample(now)

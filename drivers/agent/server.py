@@ -12,12 +12,13 @@ import select
 import socket
 import time
 
-from . import host, questions
+from . import host
 from .attempts import LEASE_SECONDS, Attempts, Lease
 from .frames import Message, pack
 from .keepers import KeeperHandle
 from .layout import PROTOCOL
 from .peer import Peer
+from .questions import Questions
 from .spool import Spool
 
 _TICK_SECONDS = 1.0
@@ -37,6 +38,7 @@ class Agent:
         self._poll.register(listener, select.EPOLLIN)
         self._keepers: dict[int, KeeperHandle] = {}
         self._attempts = Attempts(spool, self._watch_keeper)
+        self._questions = Questions(self._attempts)
         self._hub: Peer | None = None
         self._site: Message | None = None  # known once the hub has said hello
         self._recipes: dict[str, Message] = {}
@@ -71,6 +73,7 @@ class Agent:
                 tick_at = now + _TICK_SECONDS
                 self._tick(now)
         attempts.retire_spare_keepers(everyone=True)
+        attempts.observer.close()
 
     def _watch_keeper(self, keeper: KeeperHandle, watched: bool) -> None:
         assert keeper.peer
@@ -105,6 +108,7 @@ class Agent:
         self._blocked = False
         self._attempts.leases.clear()
         self._recipes = {}
+        self._questions.abandon_transfers()
 
     def _send(self, frame: bytes = b"") -> None:
         if self._hub:
@@ -131,7 +135,7 @@ class Agent:
             elif op == "acknowledge":
                 self._attempts.acknowledge(message["tokens"])
             elif op == "ask":
-                answer, blob = questions.answer(message, self._attempts)
+                answer, blob = self._questions.answer(message)
                 self._send(pack({"op": "answer", "id": message["id"], **answer}, blob))
             elif op == "quit":
                 self._quitting = not self._attempts.live
@@ -141,13 +145,14 @@ class Agent:
         # `jobdeck agent --cpus` speaks for one node, so it goes before the pool's setting.
         facts["cpus"] = self._login["cpus"] or hello["cpus"] or facts["cpus"]
         facts["memory"] = hello["memory"] or facts["memory"]
-        self._attempts.capacity = (facts["cpus"], facts["memory"])
+        facts["labels"] = self._login["labels"]
+        facts["gpus"] = self._attempts.resources.configure(facts["cpus"], facts["memory"])
         home = os.path.expanduser("~")
         root = self._spool.folder
         if hello["work_root"]:
             work_root = os.path.join(home, os.path.expanduser(hello["work_root"]))
             root = os.path.join(work_root, hello["hub"], os.path.basename(root))
-        self._site = {"root": root, "home": home}
+        self._site = {"root": root, "home": home, "hub": hello["hub"]}
         self._attempts.outbox.clear()
         welcome = {
             "op": "welcome",
@@ -168,7 +173,10 @@ class Agent:
         }
         expires = time.monotonic() + LEASE_SECONDS
         for token, key, index, item in message["jobs"]:
-            self._attempts.leases.append(Lease(token, self._recipes[key], index, item, expires))
+            lease = Lease(token, self._recipes[key], index, item, expires)
+            # What reserves nothing, such as `exec`, waits for nobody.
+            urgent = lease.recipe["spec"].get("cpus") == 0
+            (self._attempts.leases.appendleft if urgent else self._attempts.leases.append)(lease)
 
     def _report(self, now: float) -> None:
         """While leases keep the slots busy, reports wait a moment so that the hub commits many at once."""
@@ -203,11 +211,7 @@ class Agent:
             self._quitting = True
         wanted = attempts.live or self._ticks % _IDLE_PULSE_TICKS == 0
         if self._hub and self._site and wanted and len(self._hub.unsent) < _MOST_UNSENT:
-            usage = {
-                token: [*watch.recording.samples[-1][1:3], round(watch.cpu_seconds, 2), watch.peak_memory]
-                for token, attempt in attempts.live.items()
-                if (watch := attempt.watch) and watch.recording.samples
-            }
+            usage = attempts.observer.usage()
             self._send(
                 pack({"op": "pulse", "load": self._load.read(), "usage": usage, "trouble": self._trouble()})
             )

@@ -73,6 +73,9 @@ class Spool:
     def recording(self, token: str) -> str:
         return f"{self.folder}/{token}.samples"
 
+    def recorded_tokens(self) -> list[str]:
+        return [path.stem for path in Path(self.folder).glob("*.samples")]
+
     def read_journal(self, keeper: str) -> list[Message]:
         """As much as is whole: a power cut may leave a torn end."""
         reader = FrameReader()

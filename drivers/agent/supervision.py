@@ -10,20 +10,23 @@ import time
 
 from . import tree
 from .frames import Message
-from .spawn import Launch, LaunchError
+from .launch import Launch
+from .workspace import LaunchError
 
 DEFAULT_GRACE = 10.0
 DEFAULT_LINGER = 10.0
 _KILL_INTERVAL = 0.05
+_LONGEST_INPUT_PAUSE = 10.0
+_CONTAINER_INTERVAL = 0.1
 
 
 class Supervision:
     def __init__(self, launch: Launch) -> None:
-        self.phase = "running"
+        self.phase = "starting"
         self.pid = 0
-        self.started = time.monotonic()
         self._launch = launch
         self._spec = launch.spec
+        self._started: float | None = None
         self._serial = 0
         self._reason: str | None = None
         self._end_reason: str | None = None
@@ -35,35 +38,31 @@ class Supervision:
         self._stopped: list[tree.Process] = []
         self._frozen_at = 0.0
         self._timed_out = False
-        self._limit_at = self.started + self._spec.get("timeout", math.inf)
-        self._linger_until = math.inf
-        self._kill_at = math.inf
-        try:
-            self.pid = launch.spawn()
-        except LaunchError as error:
-            self._cause, self._end_reason = error.cause, str(error)
-            self._finish()
-            self._result["node_fault"] = error.node_fault
-
-    @property
-    def cpu_seconds(self) -> float:
-        return self._user + self._system
+        self._limit_at = self._linger_until = self._kill_at = self._look_at = math.inf
+        self._awaits_files = bool(self._spec.get("send"))
+        self._inputs_until = time.monotonic() + self._spec.get("input_wait", 0)
+        self._input_pause = 0.05
+        self._prepare()
 
     @property
     def deadline(self) -> float:
         """When `advance` is next due, unless a child exits first."""
-        if self.phase == "running":
-            return min(self._limit_at, self._linger_until)
+        if self.phase in ("starting", "running"):
+            return min(self._limit_at, self._linger_until, self._look_at)
         return self._kill_at
 
     def report(self) -> Message:
-        report = {"token": self._launch.token, "phase": self.phase, "started": self.started, **self._result}
-        if self._serial:
-            report["serial"] = self._serial
-        if self._reason:
-            report["reason"] = self._reason
-        if self._launch.offsets:
-            report["offsets"] = self._launch.offsets
+        launch = self._launch
+        report = {"token": launch.token, "phase": self.phase, **self._result}
+        optional = {
+            "started": self._started,
+            "serial": self._serial,
+            "reason": self._reason,
+            "details": dict(launch.details),
+            "awaits_files": self._awaits_files and self.phase != "ended",
+            "container": launch.container and self.phase != "ended" and launch.container.pid,
+        }
+        report.update((key, value) for key, value in optional.items() if value)
         return report
 
     def obey(self, order: Message) -> None:
@@ -78,14 +77,22 @@ class Supervision:
             self._thaw()
         elif order["action"] == "end":
             self._end(order["cause"], order.get("reason"), order["grace"])
+        elif order["action"] == "proceed" and self._awaits_files:
+            self._awaits_files = False
+            self._look_at = 0
 
     def advance(self) -> None:
         self._reap()
         now = time.monotonic()
         if self.phase == "ended" or now < self.deadline:
             return
-        if self.phase == "stopping":
+        if self.phase == "starting":
+            self._prepare()
+        elif self.phase == "stopping":
             self._kill()
+        elif now >= self._look_at:
+            container = self._launch.container
+            self._look_at = math.inf if container is None or container.find() else now + _CONTAINER_INTERVAL
         elif now >= self._linger_until:
             left = tree.descendants(os.getpid())
             self._end(None, f"ended what it left running: {tree.describe(left)}" if left else None)
@@ -96,8 +103,39 @@ class Supervision:
         else:
             self._end("timeout", None)
 
+    def _prepare(self) -> None:
+        """Spawns once the files are there."""
+        launch = self._launch
+        self._look_at = math.inf
+        try:
+            launch.enter()
+            if self._awaits_files:
+                self._reason = "receiving its files"
+                return
+            lack = launch.lacking_input()
+            now = time.monotonic()
+            if lack and now >= self._inputs_until:
+                raise LaunchError(lack, "input")
+            if lack:
+                self._reason, self._look_at = (
+                    f"waiting: {lack}",
+                    min(now + self._input_pause, self._inputs_until),
+                )
+                self._input_pause = min(2 * self._input_pause, _LONGEST_INPUT_PAUSE)
+                return
+            self.pid = launch.spawn()
+        except LaunchError as error:
+            self._cause, self._end_reason = error.cause, str(error)
+            self._result["node_fault"] = error.node_fault
+            self._finish()
+            return
+        self.phase, self._reason, self._started = "running", None, now
+        self._limit_at = now + self._spec.get("timeout", math.inf)
+        if launch.container:
+            self._look_at = now + _CONTAINER_INTERVAL
+
     def _reap(self) -> None:
-        while self.phase != "ended":
+        while self.pid and self.phase != "ended":
             try:
                 pid, status, usage = os.wait4(-1, os.WNOHANG)
             except ChildProcessError:  # proof that the tree is empty
@@ -117,18 +155,25 @@ class Supervision:
             self._reason = "its main process has exited; waiting for the rest"
 
     def _freeze(self, reason: str | None = None) -> None:
-        if self.phase != "running":
+        if self.phase not in ("starting", "running"):
             return
         self._frozen_at = time.monotonic()
-        self._stopped, refused = tree.freeze(os.getpid())
-        if refused:
+        if self._launch.container and self.pid:
+            obstacle = self._launch.container.pause()
+        else:
+            self._stopped, refused = tree.freeze(os.getpid())
+            obstacle = f"not permitted to stop {tree.describe(refused)}" if refused else None
+        if obstacle:
             tree.thaw(self._stopped)
-            self._reason = f"not permitted to stop {tree.describe(refused)}"
+            self._reason = obstacle
         else:
             self.phase, self._reason = "frozen", reason
 
     def _thaw(self) -> None:
         if self.phase != "frozen":
+            return
+        if self._launch.container and self.pid and (obstacle := self._launch.container.unpause()):
+            self._reason = obstacle
             return
         tree.thaw(self._stopped)
         now = time.monotonic()
@@ -136,13 +181,17 @@ class Supervision:
         self._limit_at += now - self._frozen_at
         if self._timed_out:
             self._limit_at, self._timed_out = now + self._spec["timeout"], False
-        self.phase, self._reason = "running", None
+        self.phase, self._reason = "running" if self.pid else "starting", None
+        self._look_at = 0
 
     def _end(self, cause: str | None, reason: str | None, grace: float = DEFAULT_GRACE) -> None:
         self._kill_at = min(self._kill_at, time.monotonic() + grace)
         if self.phase != "stopping":
             self.phase, self._cause, self._end_reason, self._reason = "stopping", cause, reason, reason
-            if grace:
+            if not self.pid:
+                self._finish()
+                return
+            if grace and not (self._launch.container and self._launch.container.terminate()):
                 # Frozen first, so that no child forked during the scan misses the signal.
                 tree.freeze(os.getpid())
                 processes = tree.descendants(os.getpid())
@@ -152,30 +201,49 @@ class Supervision:
             self._kill()
 
     def _kill(self) -> None:
+        if self._launch.container:
+            self._launch.container.kill()
         refused = tree.kill(tree.descendants(os.getpid()), spare_group=os.getpgrp())
         if refused:
             self._reason = f"not permitted to signal {tree.describe(refused)}"
         self._kill_at = time.monotonic() + (1.0 if refused else _KILL_INTERVAL)
 
     def _finish(self) -> None:
-        self.phase, self._reason = "ended", self._end_reason
-        result = self._result
+        launch, result = self._launch, self._result
+        if launch.container and self.pid:
+            self._status, cause, reason = launch.container.outcome(self._status)
+            if cause and self.phase != "stopping":
+                self._cause, self._end_reason = cause, reason
+            if obstacle := launch.container.remove():
+                self.phase, self._reason, self._kill_at = "stopping", obstacle, time.monotonic() + 1
+                return
         result["ended"] = time.monotonic()
-        if self._cause:
-            result["cause"] = self._cause
+        self._started = self._started or result["ended"]
         if self._status is not None:
-            result["cpu"] = [round(self._user, 6), round(self._system, 6)]
-            if os.WIFEXITED(self._status):
-                result["exit_code"] = os.WEXITSTATUS(self._status)
-            else:
-                result["signal"] = signal_name(os.WTERMSIG(self._status))
-                result["core_dumped"] = os.WCOREDUMP(self._status)
-            # A child's figure starts at the size of its spawner, so only a larger one says anything.
-            if self._largest_rss > 2 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-                result["peak_memory"] = self._largest_rss * 1024
-        excerpts = self._launch.tidy()
+            self._note_status(self._status)
+        excerpts, lack = launch.tidy(ran=bool(self.pid))
         if excerpts:
             result["excerpts"] = excerpts
+        if lack and self._status == 0 and not self._cause:
+            self._cause, self._end_reason = "output", lack
+        if self._cause:
+            result["cause"] = self._cause
+        self.phase, self._reason = "ended", self._end_reason
+
+    def _note_status(self, status: int) -> None:
+        result = self._result
+        if os.WIFEXITED(status):
+            result["exit_code"] = os.WEXITSTATUS(status)
+        else:
+            result["signal"] = signal_name(os.WTERMSIG(status))
+            if os.WCOREDUMP(status):
+                self._launch.details["core_dumped"] = True
+        if self._launch.container:  # the usage of Docker's client says nothing about the job
+            return
+        result["cpu"] = [round(self._user, 6), round(self._system, 6)]
+        # A child's figure starts at the size of its spawner, so only a larger one says anything.
+        if self._largest_rss > 2 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            result["peak_memory"] = self._largest_rss * 1024
 
 
 def signal_name(number: int) -> str:

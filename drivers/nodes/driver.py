@@ -8,16 +8,17 @@ from contextlib import suppress
 
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.model import Launch, Order
+from jobdeck.drivers.nodes import checks, transfers
 from jobdeck.drivers.nodes.link import Channel, Link
 from jobdeck.drivers.nodes.options import NodeOptions
 from jobdeck.drivers.nodes.session import Session
-from jobdeck.drivers.protocol import Capability, DriverError, PoolContext
+from jobdeck.drivers.protocol import Capability, Finding, LinkDown, NodeInfo, PoolContext, Workplace
 
 _DISMISS_SECONDS = 5.0
 
 
 class NodeDriver:
-    capabilities: frozenset[Capability] = frozenset({"freeze", "tree", "lease"})
+    capabilities: frozenset[Capability] = frozenset({"freeze", "tree", "lease", "exec"})
 
     def __init__(self, link: Link, options: NodeOptions, context: PoolContext) -> None:
         self._link = link
@@ -61,21 +62,38 @@ class NodeDriver:
     def reconnect(self) -> None:
         self._link.reconnect()
 
-    async def _ask(self, node: str, what: str, **details: object) -> Message:
+    def _session(self, node: str) -> Session:
         if node not in self._sessions:
-            raise DriverError(f"{node} is out of reach")
-        return await self._sessions[node].ask(what, **details)
+            raise LinkDown(f"{node} is out of reach")
+        return self._sessions[node]
 
     async def read_output(self, node: str, path: str, start: int, offset: int, size: int) -> Message:
-        return await self._ask(node, "read", path=path, start=start, offset=offset, size=size)
+        return await self._session(node).ask("read", path=path, start=start, offset=offset, size=size)
 
     async def read_samples(
         self, node: str, token: str, generation: int | None, count: int, fresh: bool
     ) -> Message:
-        return await self._ask(node, "samples", token=token, generation=generation, count=count, fresh=fresh)
+        return await self._session(node).ask(
+            "samples", token=token, generation=generation, count=count, fresh=fresh
+        )
 
     async def signal_process(self, node: str, token: str, pid: int, signal: str) -> Message:
-        return await self._ask(node, "signal", token=token, pid=pid, signal=signal)
+        return await self._session(node).ask("signal", token=token, pid=pid, signal=signal)
+
+    async def send_files(self, place: Workplace, sources: list[tuple[str, str]]) -> None:
+        await transfers.send(self._session(place.node), place, sources)
+
+    async def fetch_files(self, place: Workplace, names: list[str], target: str) -> None:
+        await transfers.fetch(self._session(place.node), place, names, target)
+
+    async def remove_files(self, node: str, files: list[str], folders: list[str], user: str | None) -> None:
+        await self._session(node).ask("remove", files=files, folders=folders, user=user)
+
+    async def check_pool(self) -> list[Finding]:
+        return await self._options.check_server()
+
+    async def check_node(self, node: str, info: NodeInfo) -> list[Finding]:
+        return await checks.examine(self._session(node), info, self._options, self._context)
 
     async def dismiss(self) -> None:
         self._dismissed = True

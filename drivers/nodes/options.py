@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Literal
 
+from jobdeck.drivers import hostlist
+from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.model import Duration, Positive, Size
-from jobdeck.drivers.protocol import PoolOptions
+from jobdeck.drivers.protocol import Finding, PoolOptions, Unsupported
 
 _SHORTEST_SILENCE = 3.0  # an idle agent speaks every two seconds
 
@@ -16,7 +20,30 @@ class NodeOptions(PoolOptions):
     memory: Size | None = None
     work_root: str | None = None  # a path on the node, so it is not expanded here
     silence: Duration = 15.0  # a link that is quiet for this long counts as cut
+    labels: dict[str, str] = field(default_factory=dict)
+    node_labels: dict[str, dict[str, str]] = field(default_factory=dict)  # by host pattern
+    allow_users: list[str] = field(default_factory=list)  # globs
+    container_engine: Literal["apptainer", "docker"] = "apptainer"
 
     def __post_init__(self) -> None:
         if self.silence < _SHORTEST_SILENCE:
             raise ValueError(f"silence must be {_SHORTEST_SILENCE:.0f}s or more")
+        for pattern in self.node_labels:
+            hostlist.expand(pattern)
+
+    async def check_server(self) -> list[Finding]:
+        """For `jobdeck doctor`, about what lies between the hub and the nodes."""
+        return []
+
+    def labels_of(self, node: str) -> dict[str, str]:
+        labels = dict(self.labels)
+        for pattern, more in self.node_labels.items():
+            if hostlist.matches(node, pattern):
+                labels.update(more)
+        return labels
+
+    def prepare(self, spec: Message) -> Message:
+        if "user" in spec and not any(fnmatchcase(spec["user"], each) for each in self.allow_users):
+            text = f"its pool does not allow running as {spec['user']}; list the user under allow_users"
+            raise Unsupported("user", text, forbidden=True)
+        return {**spec, "container_engine": self.container_engine} if "image" in spec else spec

@@ -12,7 +12,7 @@ from jobdeck.drivers.agent.layout import PROTOCOL
 from jobdeck.drivers.model import Report
 from jobdeck.drivers.nodes.link import Channel
 from jobdeck.drivers.nodes.options import NodeOptions
-from jobdeck.drivers.protocol import DriverError, NodeInfo, PoolContext
+from jobdeck.drivers.protocol import DriverError, LinkDown, NodeInfo, PoolContext
 
 _QUESTIONS_AT_ONCE = 4  # bounds how much log can be in a kill's way
 _SILENCE_CHECKS = 3
@@ -48,23 +48,23 @@ class Session:
             self.ended.set()
             for answer in self._answers.values():
                 if not answer.done():
-                    answer.set_exception(DriverError(f"lost the connection to {self._node}"))
+                    answer.set_exception(LinkDown(f"lost the connection to {self._node}"))
 
     def end(self, reason: str) -> None:
         if not self._end_reason.done():
             self._end_reason.set_result(reason)
 
-    def send(self, message: Message) -> None:
-        self._channel.send(pack(message))
+    def send(self, message: Message, blob: bytes = b"") -> None:
+        self._channel.send(pack(message, blob))
 
-    async def ask(self, what: str, **details: object) -> Message:
+    async def ask(self, what: str, blob: bytes = b"", **details: object) -> Message:
         async with self._question_slots:
             if self.ended.is_set():
-                raise DriverError(f"lost the connection to {self._node}")
+                raise LinkDown(f"lost the connection to {self._node}")
             number = next(self._question_ids)
             self._answers[number] = asyncio.get_running_loop().create_future()
             try:
-                self.send({"op": "ask", "id": number, "what": what, **details})
+                self.send({"op": "ask", "id": number, "what": what, **details}, blob)
                 answer = await self._answers[number]
             finally:
                 del self._answers[number]
@@ -110,9 +110,8 @@ class Session:
             self.end("its jobdeck does not match the hub's; install the same version on both")
         elif op == "welcome":
             facts = message["facts"]
-            info = NodeInfo(
-                facts["cpus"], facts["memory"], message["epoch"], message["site"], facts, message["trouble"]
-            )
+            about = (message["epoch"], message["site"], facts, message["trouble"])
+            info = NodeInfo(facts["cpus"], facts["memory"], *about, gpus=len(facts["gpus"]))
             listener.node_up(self._node, info, _reports(message))
 
 
@@ -121,7 +120,7 @@ def _reports(message: Message) -> list[Report]:
     offset = time.time() - message["now"]
     reports = []
     for raw in message["reports"]:
-        for name in ("main", "needs", "earlier_cpu"):
+        for name in ("main", "grant", "earlier_cpu", "container"):
             raw.pop(name, None)
         if "started" in raw:
             raw["started_at"] = raw.pop("started") + offset

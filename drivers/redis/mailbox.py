@@ -173,6 +173,16 @@ class Mailbox:
         self._has_mail.clear()
         self.drained.set()
 
+    async def memory_report(self) -> dict[str, str] | None:
+        """Redis's INFO on memory, or None if this user may not ask. For a mailbox that does not run."""
+        try:
+            (reply,) = await self._try(self._writing, [("INFO", "memory")])
+        except (exceptions.RedisError, OSError) as error:
+            raise self._explain(error) from None
+        finally:
+            await self._writing.disconnect(nowait=True)
+        return None if _failed(reply) else dict(re.findall(r"^(\w+):(\S*)", reply.decode(), re.MULTILINE))
+
     async def _ask(self, connection: Any, commands: Sequence[Command]) -> list[Any]:
         replies = await self._try(connection, commands)
         for reply in filter(_failed, replies):

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jobdeck.drivers.nodes.options import NodeOptions
-from jobdeck.drivers.protocol import Driver, PoolContext
-from jobdeck.drivers.redis.address import Address
+from jobdeck.drivers.protocol import Driver, Finding, PoolContext
+from jobdeck.drivers.redis.address import Address, SetupError
+
+_CHECK_SECONDS = 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +17,22 @@ class RedisOptions(NodeOptions, Address):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.check()
+
+    async def check_server(self) -> list[Finding]:
+        from jobdeck.drivers.redis.mailbox import Mailbox, RedisLost
+
+        try:
+            memory = await Mailbox(self, "", "", _CHECK_SECONDS).memory_report()
+        except (RedisLost, SetupError) as error:
+            return [Finding("redis", str(error), "check the URL, the login, and that the server runs")]
+        reached = Finding("redis", f"{self.server} answers")
+        if memory is None:
+            return [reached, Finding("eviction", "not known, as this user may not run INFO")]
+        policy = memory.get("maxmemory_policy", "noeviction")
+        if policy == "noeviction" or memory.get("maxmemory") == "0":
+            return [reached, Finding("eviction", "none")]
+        text = f"with {policy}, a full Redis drops messages; nothing is lost, but nodes must reconnect"
+        return [reached, Finding("eviction", text, "set `maxmemory-policy noeviction` in redis.conf")]
 
     def create(self, context: PoolContext) -> Driver:
         from jobdeck.drivers.nodes.driver import NodeDriver

@@ -32,13 +32,20 @@ class Refused(Exception):
 
 class Relay:
     def __init__(
-        self, address: Address, secret: Secret, name: str, cpus: int | None, say: Callable[[str, str], None]
+        self,
+        address: Address,
+        secret: Secret,
+        name: str,
+        cpus: int | None,
+        labels: dict[str, str],
+        say: Callable[[str, str], None],
     ) -> None:
         """`say` gets a state (waiting, joined or lost) and the same in plain words, whenever that changes."""
         self._address = address
         self._secret = secret
         self._name = name
         self._cpus = cpus
+        self._labels = labels
         self._say = say
         self._said = ""
         self._umask = current_umask()
@@ -144,7 +151,9 @@ class Relay:
         spool = Spool.of(folders.state_folder(), offer["hub_id"], offer["pool"], self._name)
         try:
             async with self._attaching:  # the agent keeps whoever connects last
-                connection = await asyncio.to_thread(attach, spool, dict(os.environ), self._umask, self._cpus)
+                connection = await asyncio.to_thread(
+                    attach, spool, dict(os.environ), self._umask, self._cpus, self._labels
+                )
         except OSError as error:
             return tunnel.close(str(error))
         with closing(StreamChannel(*await asyncio.open_unix_connection(sock=connection))) as agent:

@@ -19,11 +19,15 @@ PACKAGES = {
     "sshd": "openssh-server",
     **dict.fromkeys(("ssh", "ssh-add", "ssh-agent", "ssh-keygen"), "openssh-client"),
     "libnss_wrapper.so": "libnss-wrapper",
+    "busybox": "busybox-static",
+    "fish": "fish",
+    "ip": "iproute2",
     "tcsh": "tcsh",
+    "zsh": "zsh",
     "tmux": "tmux",
     "xz": "xz-utils",
 }
-SEARCH_PATH = os.pathsep.join([f"{TOOLS}/bin", os.environ["PATH"], "/usr/sbin"])
+SEARCH_PATH = os.pathsep.join([f"{TOOLS}/bin", os.environ["PATH"], "/usr/sbin", "/sbin"])
 
 
 def find(name):
@@ -62,9 +66,15 @@ def _find_python39():
     return None
 
 
-def _fetch_python39():
-    place = ["--root-prefix", TOOLS / "mamba", "--prefix", TOOLS / "python3.9"]
-    subprocess.run(["micromamba", "create", "-qy", *place, "-c", "conda-forge", "python=3.9"], check=True)
+def _fetch_from_conda(folder, package):
+    place = ["--root-prefix", TOOLS / "mamba", "--prefix", TOOLS / folder]
+    subprocess.run(["micromamba", "create", "-qy", *place, "-c", "conda-forge", package], check=True)
+
+
+def _fetch_apptainer():
+    _fetch_from_conda("apptainer", "apptainer")
+    (TOOLS / "bin").mkdir(exist_ok=True)
+    (TOOLS / "bin/apptainer").symlink_to("../apptainer/bin/apptainer")
 
 
 def _unpack_from_debian(names):
@@ -99,7 +109,9 @@ def main():
     if missing := [name for name in PACKAGES if not find(name)]:
         _try_to_fetch(", ".join(missing), lambda: _unpack_from_debian(missing))
     if not _find_python39():
-        _try_to_fetch("Python 3.9", _fetch_python39)
+        _try_to_fetch("Python 3.9", lambda: _fetch_from_conda("python3.9", "python=3.9"))
+    if not find("apptainer"):
+        _try_to_fetch("Apptainer", _fetch_apptainer)
 
 
 if __name__ == "__main__":

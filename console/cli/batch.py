@@ -1,0 +1,99 @@
+"""submit: reads a batch file. The hub checks its jobs, and an error comes back here to get its line."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from jobdeck.console.cli.call import Call, Parser
+from jobdeck.console.cli.submitting import hand_in, read_items, submission_options
+from jobdeck.console.errors import JobdeckError
+from jobdeck.console.schema import KeyPath, convert, expect_mapping
+from jobdeck.console.yamlfile import Document
+from jobdeck.drivers.agent.frames import Message
+
+_MERGED_KEYS = ("env", "label", "require")
+_NOT_INHERITED_BY_SERVICES = ("retries", "retry_on", "queue_timeout", "timeout", "on_timeout", "after")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchFile:
+    name: str | None = None
+    max_failures: str | None = None
+    defaults: dict[str, Any] = field(default_factory=dict)
+    jobs: list[Any] = field(default_factory=list)
+    services: list[Any] = field(default_factory=list)
+
+
+def submit_options(parser: Parser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a batch file; - is stdin")
+    submission_options(parser)
+    parser.examples("submit nightly.yaml --wait", 'submit nightly.yaml --key "nightly-$(date +%F)"')
+
+
+def submit(call: Call) -> int:
+    path = Path("/dev/stdin" if call.args.file == "-" else call.args.file)
+    document = Document.read(path)
+    batch = document.convert(BatchFile)
+    try:
+        request = {
+            "batch": batch.name
+            or (None if call.args.file == "-" else path.stem.replace("@", "_").replace(",", "_")),
+            "max_failures": call.args.max_failures or batch.max_failures,
+            "jobs": [_complete(raw, batch.defaults, ("jobs", index)) for index, raw in enumerate(batch.jobs)],
+            "services": [
+                _service(raw, batch.defaults, ("services", n)) for n, raw in enumerate(batch.services)
+            ],
+        }
+        return hand_in(call, request)
+    except JobdeckError as error:
+        if not error.path:
+            raise
+        located = document.locate(JobdeckError(str(error), path=_as_written(error.path, document.data)))
+        raise JobdeckError(str(located), error.code) from None
+
+
+def _complete(raw: object, defaults: Message, path: KeyPath) -> Message:
+    own = expect_mapping(raw, path)
+    job = {**defaults, **own}
+    for key in _MERGED_KEYS:
+        if key in own and key in defaults:
+            job[key] = {
+                **expect_mapping(defaults[key], ("defaults", key)),
+                **expect_mapping(own[key], (*path, key)),
+            }
+    for key in ("items", "each_line", "shell"):
+        if job.get(key, "") is None:
+            del job[key]
+    if "items" in job:
+        job["items"] = convert(job["items"], list[str], (*path, "items"))
+    if "each_line" in job:
+        source = convert(job.pop("each_line"), str, (*path, "each_line"))
+        try:
+            job["items"] = read_items(source)
+        except JobdeckError as error:
+            raise JobdeckError(str(error), path=(*path, "each_line")) from None
+    if convert(job.pop("shell", "no"), bool, (*path, "shell")) and "command" in job:
+        job["command"] = " ".join(convert(job["command"], list[str], (*path, "command")))
+    return job
+
+
+def _service(raw: object, defaults: Message, path: KeyPath) -> Message:
+    defaults = {key: value for key, value in defaults.items() if key not in _NOT_INHERITED_BY_SERVICES}
+    service = _complete(raw, defaults, path)
+    if service.get("controller") is not None:
+        shared = {key: value for key, value in defaults.items() if key not in ("name", "pool")}
+        service["controller"] = _complete(service["controller"], shared, (*path, "controller"))
+    return service
+
+
+def _as_written(path: KeyPath, data: Any) -> KeyPath:
+    """A job's key may stand under `defaults`, and the batch's own is called `name`."""
+    if path == ("batch",):
+        return ("name",)
+    if len(path) > 2 and path[0] in ("jobs", "services") and isinstance(data[path[0]], list):
+        own, defaults = data[path[0]][path[1]] or {}, data.get("defaults") or {}
+        if path[2] not in own and path[2] in defaults:
+            return ("defaults", *path[2:])
+    return path

@@ -1,0 +1,82 @@
+"""report."""
+
+from __future__ import annotations
+
+import csv
+import sys
+
+from jobdeck.console.cli.call import SELECTOR_HELP, Call, Parser
+from jobdeck.console.cli.table import Table, duration, size
+from jobdeck.console.states import STATES
+from jobdeck.drivers.agent.frames import Message
+
+_FIGURES = ("mean_seconds", "p95_seconds", "duration_seconds", "cpu_seconds")
+_SHOWN_STATES = ("succeeded", "failed", "killed")
+
+
+def report_options(parser: Parser) -> None:
+    parser.add_argument("selector", nargs="*", metavar="SEL", help=SELECTOR_HELP)
+    parser.add_argument("--csv", action="store_true", help="print CSV")
+    parser.examples("report batch=nightly", "report 'batch=nightly@*' --csv > nights.csv")
+
+
+def report(call: Call) -> None:
+    result = call.ask("report", selector=call.args.selector)
+    if call.args.json:
+        call.print_json(result)
+        return
+    groups = [
+        *(("batch", group["name"], group) for group in result["batches"]),
+        *(("node", group["name"], group) for group in result["nodes"]),
+        ("total", "", result["total"]),
+    ]
+    if call.args.csv:
+        _print_csv(groups)
+    else:
+        _print_tables(groups, result["total"]["messages"])
+
+
+def _exit_codes(group: Message) -> str:
+    return "; ".join(
+        f"{each['code']}{' (' + each['name'] + ')' if each['name'] else ''}: {each['jobs']}"
+        for each in group["exit_codes"]
+    )
+
+
+def _print_tables(groups: list[tuple[str, str, Message]], messages: list[Message]) -> None:
+    figures = (">MEAN", ">P95", ">DURATION", ">CPU", ">PEAK")
+    Table(
+        "", "NAME", ">JOBS", *(f">{state.upper()}" for state in _SHOWN_STATES), *figures, "EXIT CODES"
+    ).print(
+        [
+            [
+                *(kind, name, group["jobs"]),
+                *(group["states"].get(state, 0) for state in _SHOWN_STATES),
+                *(duration(group[key]) for key in _FIGURES),
+                *(size(group["peak_memory"]), _exit_codes(group)),
+            ]
+            for kind, name, group in groups
+        ]
+    )
+    if messages:
+        print()
+        Table(">JOBS", "STATE", "MESSAGE").print(
+            [[each["jobs"], each["state"], each["message"]] for each in messages]
+        )
+
+
+def _text(cell: str | None) -> str | None:
+    """A spreadsheet would take these for the start of a formula."""
+    return f"'{cell}" if cell and cell.lstrip()[:1] in "=+-@" else cell
+
+
+def _print_csv(groups: list[tuple[str, str, Message]]) -> None:
+    numbers = (*_FIGURES, "cpu_user_seconds", "cpu_system_seconds", "peak_memory")
+    writer = csv.writer(sys.stdout)
+    writer.writerow(["group", "name", "jobs", *STATES, *numbers, "exit_codes", "messages"])
+    for kind, name, group in groups:
+        messages = "; ".join(f"{each['message']}: {each['jobs']}" for each in group["messages"])
+        counts = [group["jobs"], *(group["states"].get(state, 0) for state in STATES)]
+        writer.writerow(
+            [kind, _text(name), *counts, *map(group.get, numbers), _text(_exit_codes(group)), _text(messages)]
+        )

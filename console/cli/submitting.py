@@ -1,0 +1,131 @@
+"""What `run` and `submit` share: handing jobs in, previewing them, and waiting for them."""
+
+from __future__ import annotations
+
+import sys
+
+from jobdeck.console.cli.call import Call, Parser, warn
+from jobdeck.console.errors import JobdeckError
+from jobdeck.console.text import plural, printable
+from jobdeck.drivers.agent.frames import Message
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+MAX_TEXT_BYTES = 128 * 1024 * 1024
+_NODES_SHOWN = 8
+
+
+def submission_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--wait", action="store_true", help="wait for the end")
+    add("--kill-on-exit", action="store_true", help="while waiting, let Ctrl-C or TERM kill the jobs")
+    add("--key", metavar="K", help="submit nothing if this key was used before, and give the earlier ids")
+    add("--max-failures", metavar="N", help="hold what is still queued after this many failures")
+    add("--dry-run", action="store_true", help="only show what would run, and where")
+
+
+def read_lines(path: str) -> list[str]:
+    """Of a file, or with `-` of stdin."""
+    try:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+        if len(data) > MAX_TEXT_BYTES:
+            raise JobdeckError(f"{path}: is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")
+        text = data.decode("utf-8-sig")
+    except OSError as error:
+        raise JobdeckError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise JobdeckError(f"{path}:{line}: is not UTF-8 text; save the file as UTF-8") from None
+    if "\0" in text:
+        raise JobdeckError(f"{path}: holds NUL bytes; save the file as UTF-8 text")
+    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+
+
+def read_items(path: str) -> list[str]:
+    return [item for line in read_lines(path) if (item := line.strip())]
+
+
+def hand_in(call: Call, request: Message, follow: Callable[[Call, int], int] | None = None) -> int:
+    args = call.args
+    if args.kill_on_exit and not (args.wait or follow):
+        raise JobdeckError("--kill-on-exit needs --wait or --follow")
+    client = call.client  # only now is it known whether the hub is on this machine
+    request = {**request, "context": client.endpoint.submit_context(), "key": args.key}
+    if args.dry_run:
+        _print_preview(call, call.ask("submit", dry_run=True, **request))
+        return 0
+    if not args.kill_on_exit:
+        return _accompany(call, call.ask("submit", **request), follow)
+    import signal
+
+    def interrupt(number: int, _: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    # Held back until the ids are known, or a signal during the submit would leave its jobs behind.
+    signals = {signal.SIGINT, signal.SIGTERM}
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    earlier = {number: signal.signal(number, interrupt) for number in signals}
+    accepted = None
+    try:
+        try:
+            accepted = call.ask("submit", **request)
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
+        return _accompany(call, accepted, follow)
+    except KeyboardInterrupt as interruption:
+        if accepted and accepted["count"] and not accepted["existing"]:
+            receipt = call.ask("act", action="kill", selector=[_ids(accepted)])
+            warn(
+                f"killed {plural(receipt['changed'], 'job')}"
+                + f"; {receipt['pending']} pending" * bool(receipt["pending"])
+            )
+        return 128 + int(interruption.args[0])
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _ids(accepted: Message) -> str:
+    return str(accepted["first"]) if accepted["count"] == 1 else f"{accepted['first']}-{accepted['last']}"
+
+
+def _accompany(call: Call, accepted: Message, follow: Callable[[Call, int], int] | None) -> int:
+    args = call.args
+    ids = call.submitted = _ids(accepted) if accepted["count"] else None
+    if accepted["existing"]:
+        warn(f"the key {args.key} was used before, so nothing new was submitted")
+    if follow:
+        return follow(call, accepted["first"])
+    if ids and not args.json:
+        print(ids, flush=True)
+    code, status = 0, None
+    if args.wait and ids:
+        from jobdeck.console.cli.waiting import wait_for
+
+        code, status = wait_for(call, [ids])
+    if args.json:
+        counts = {"counts": status["counts"]} if status else {}
+        call.print_json({"id": accepted["first"], "ids": ids, **accepted, **counts})
+    return code
+
+
+def _print_preview(call: Call, preview: Message) -> None:
+    if call.args.json:
+        call.print_json(preview)
+        return
+    from jobdeck.console.describe import command_line, spec_lines
+
+    for entry in preview["entries"]:
+        nodes = ", ".join(entry["nodes"][:_NODES_SHOWN]) + ", …" * (len(entry["nodes"]) > _NODES_SHOWN)
+        lines = [
+            ("first command" if entry["count"] > 1 else "command", command_line(entry["first_command"])),
+            ("where", f"pool {entry['pool']}: {nodes or 'no node that fits has joined yet'}"),
+            ("inherits", entry["inherits_from"] and f"{entry['inherits_from']}, and this environment"),
+            *(line for line in spec_lines(entry["spec"]) if line[0] not in ("command", "pool")),
+        ]
+        print(printable(f"{entry['name']}: {plural(entry['count'], 'job')}"))
+        sys.stdout.writelines(f"  {label:<14}{printable(value)}\n" for label, value in lines if value)
+    warn(f"{plural(preview['count'], 'job')} in all; nothing was submitted")

@@ -1,0 +1,285 @@
+"""Checks what a submit asks for and makes entries of it. Nothing is stored here."""
+
+from __future__ import annotations
+
+import graphlib
+import math
+import os
+import re
+from dataclasses import dataclass, field
+
+from jobdeck.console.errors import BAD_INPUT, NOT_PERMITTED, JobdeckError, suggest
+from jobdeck.console.hub.caller import Caller
+from jobdeck.console.hub.core import Hub
+from jobdeck.console.hub.masking import unmasked
+from jobdeck.console.hub.placement import Need
+from jobdeck.console.hub.pool import Pool
+from jobdeck.console.hub.selection import require_targets
+from jobdeck.console.hub.store import storable
+from jobdeck.console.hub.views import describe_size
+from jobdeck.console.schema import KeyPath, convert, expect_mapping
+from jobdeck.console.selectors import Ranges
+from jobdeck.drivers import hostlist
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.agent.layout import placeholders_in
+from jobdeck.drivers.model import JobSpec
+from jobdeck.drivers.protocol import Unsupported
+from jobdeck.drivers.units import parse_count
+
+MAX_NAME = 200
+MAX_REPLICAS = 10_000
+_NOT_FOR_SERVICES = (
+    "array",
+    "matrix",
+    "after",
+    "retries",
+    "retry_on",
+    "max_running",
+    "queue_timeout",
+    "fetch",
+)
+
+
+@dataclass(slots=True)
+class Entry:
+    """One job, one sweep or some replicas."""
+
+    path: KeyPath
+    options: Message  # as the spec will be stored
+    pool: Pool
+    size: int = 1
+    items: list[str] | None = None
+    first_job: int = 0
+    after_entries: list[Entry] = field(default_factory=list)
+    after_jobs: Ranges = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        command = self.options["command"]
+        program: str = command.split()[0] if isinstance(command, str) else command[0]
+        # The first word of shell text may set a variable, and watchers see names but no arguments.
+        return self.options.get("name") or ("sh" if "=" in program else os.path.basename(program) or program)
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.items) or "array" in self.options or "matrix" in self.options
+
+    @property
+    def blocked(self) -> bool:
+        return "after" in self.options or "controlled" in self.options
+
+    def refuse(self, key: str, message: str) -> JobdeckError:
+        return JobdeckError(message, path=(*self.path, key))
+
+
+async def plan_job(hub: Hub, raw: object, path: KeyPath, folder: str | None) -> Entry:
+    """`folder` is the submitter's, if that is on this machine."""
+    raw = dict(expect_mapping(raw, path))
+    items = raw.pop("items", None)
+    if original := hub.store.job(raw.pop("clone_of")) if "clone_of" in raw else None:
+        raw["env"] = unmasked(raw.get("env") or {}, hub.store.spec(original.spec).options.get("env", {}))
+    spec = convert(raw, JobSpec, path)
+    entry = Entry(path, spec.to_message(), _choose_pool(hub, spec, path), items=items)
+    if spec.name and len(spec.name) > MAX_NAME:
+        raise entry.refuse("name", f"a name has at most {MAX_NAME} characters")
+    _measure(entry, spec)
+    if spec.send or spec.fetch:
+        _check_transfers(entry, spec, folder)
+    if entry.size > 1:
+        _check_outputs_differ(entry, spec)
+    if folder is not None and entry.pool.options.shared_filesystem:
+        entry.options["inherits"] = True
+    try:
+        entry.options = entry.pool.options.prepare(entry.options)
+    except Unsupported as refusal:
+        code = NOT_PERMITTED if refusal.forbidden else BAD_INPUT
+        raise JobdeckError(str(refusal), code, (*path, refusal.key)) from None
+    if entry.options.keys() & {"cpus", "memory", "gpus", "require", "avoid"}:
+        await hub.fleet.first_contact(lambda node: node.pool == entry.pool.name)
+        _check_fit(entry)
+    return entry
+
+
+def _measure(entry: Entry, spec: JobSpec) -> None:
+    items = entry.items
+    if (items is not None) + bool(spec.array) + bool(spec.matrix) > 1:
+        raise entry.refuse(
+            "array" if spec.array else "matrix", "a sweep has one of array, each_line and matrix"
+        )
+    if items is not None:
+        if not items:
+            raise entry.refuse("each_line", "there is nothing to sweep over")
+        entry.size = len(items)
+    elif spec.array:
+        entry.size = spec.array[1] - spec.array[0] + 1
+    elif spec.matrix:
+        entry.size = math.prod(map(len, spec.matrix.values()))
+
+
+def _choose_pool(hub: Hub, spec: JobSpec, path: KeyPath) -> Pool:
+    try:
+        pool = hub.fleet.pool(spec.pool)
+    except JobdeckError as error:
+        raise JobdeckError(str(error), path=(*path, "pool")) from None
+    if spec.node is None:
+        return pool
+    nodes = [node for node in hub.fleet.nodes() if not node.removed and spec.pool in (None, node.pool)]
+    for node in nodes:
+        if hostlist.matches(node.name, spec.node):
+            return hub.fleet.pools[node.pool]
+    if pool.options.node_names(pool.name) is None:  # it may yet join
+        return pool
+    hint = suggest(spec.node, [node.name for node in nodes])
+    raise JobdeckError(f"there is no node {spec.node!r}; {hint}", path=(*path, "node"))
+
+
+def _check_transfers(entry: Entry, spec: JobSpec, folder: str | None) -> None:
+    entry.options["origin"] = folder or "/"
+    on_hub = [("send", path) for path in spec.send] + [("fetch_to", spec.fetch_to or ".")] * bool(spec.fetch)
+    for key, path in on_hub:
+        if folder is None and not os.path.isabs(path):
+            raise entry.refuse(
+                key, "through --hub, files are those of the hub's machine; give a whole path there"
+            )
+    names = [os.path.basename(os.path.normpath(os.path.join(folder or "/", path))) for path in spec.send]
+    if "" in names or len(set(names)) < len(names):
+        raise entry.refuse(
+            "send", "each file or folder needs a name of its own, as all land in the job's folder"
+        )
+    for path in spec.send:
+        may_appear = spec.after or (entry.is_sweep and placeholders_in(path))
+        if not may_appear and not os.path.exists(os.path.join(folder or "/", path)):
+            raise entry.refuse("send", f"{path} does not exist")
+
+
+def _check_outputs_differ(entry: Entry, spec: JobSpec) -> None:
+    distinct = {"id", "index"}
+    repeats = len(set(entry.items or ())) < len(entry.items or ()) or any(
+        len(set(v)) < len(v) for v in spec.matrix.values()
+    )
+    if not repeats:
+        distinct.add("item")
+    varied = {name for name, values in spec.matrix.items() if len(values) > 1}
+    streams = () if spec.append else (("stdout", spec.stdout), ("stderr", spec.stderr))
+    # In a fresh folder, a relative path is each job's own.
+    own_folder = not spec.cwd and not entry.pool.options.shared_filesystem
+    paths = [
+        (key, os.path.join(spec.cwd or "", path))
+        for key, path in streams
+        if path and (path[0] == "/" or not own_folder)
+    ]
+    paths += [("fetch", os.path.join(spec.fetch_to or "", path)) for path in spec.fetch]
+    for key, path in paths:
+        used = placeholders_in(path)
+        if not (used & distinct or (varied and not repeats and varied <= used) or path.startswith("/dev/")):
+            raise entry.refuse(
+                key, f"jobs of the sweep would overwrite {path}; put {{index}} or {{id}} in it"
+            )
+
+
+def _check_fit(entry: Entry) -> None:
+    """Refuses only when all nodes are known. Otherwise the job waits, and says for what."""
+    pool, need = entry.pool, Need.of(entry.options)
+    if pool.options.node_names(pool.name) is None or any(
+        node.could_fit(need) for node in pool.nodes.values()
+    ):
+        return
+    sizes = [node.whole for node in pool.nodes.values() if node.allows(need) and node.whole]
+    if not sizes:
+        key = "require" if need.require else "avoid"
+        raise entry.refuse(
+            key, f"no node of pool {pool.name} is left; `jobdeck nodes --json` has their labels"
+        )
+    short = [
+        key
+        for key in need.size._fields
+        if all(getattr(size, key) < getattr(need.size, key) for size in sizes)
+    ]
+    key = short[0] if short else "cpus"
+    largest = max(sizes, key=lambda size: getattr(size, key))
+    raise entry.refuse(
+        key, f"no node of pool {pool.name} could ever fit this; the largest has {describe_size(largest)}"
+    )
+
+
+async def plan_service(hub: Hub, raw: object, path: KeyPath, folder: str | None) -> tuple[Message, int]:
+    """Returns its definition, from which `service_entries` can make jobs at any time, and its size."""
+    raw = dict(expect_mapping(raw, path))
+    replicas = convert(raw.pop("replicas", "1"), str, (*path, "replicas"))
+    controller_raw = raw.pop("controller", None)
+    replica = await plan_job(hub, raw, path, folder)
+    name = replica.options.get("name", "")
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise replica.refuse("name", "a service needs a name of letters, digits, dots and dashes")
+    try:
+        if (count := parse_count(replicas)) > MAX_REPLICAS:
+            raise ValueError(f"a service has at most {MAX_REPLICAS:,} replicas")
+    except ValueError as error:
+        raise replica.refuse("replicas", str(error)) from None
+    if any(hub.services.members(name)):
+        raise replica.refuse("name", f"the service {name} is running; scale it, or kill it first")
+    replica.options.update(service=name, on_node_loss="retry")
+    members = [replica]
+    if controller_raw is not None:
+        place = (*path, "controller")
+        shared = {"name": f"{name} controller", "pool": replica.pool.name}
+        controller = await plan_job(hub, {**shared, **expect_mapping(controller_raw, place)}, place, folder)
+        if controller.pool is not replica.pool:
+            raise controller.refuse("pool", "a controller runs in the pool of its replicas")
+        wants = {
+            key: replica.options[key]
+            for key in ("cpus", "memory", "gpus", "node", "require")
+            if key in replica.options
+        }
+        controller.options.update(service=name, on_node_loss="wait", controller={"cpus": 1, **wants})
+        replica.options["controlled"] = True
+        members.append(controller)
+    for entry in members:
+        if "exec" not in entry.pool.driver.capabilities:
+            raise entry.refuse("pool", "services run on local, SSH and Redis pools")
+        for key in _NOT_FOR_SERVICES:
+            if key in entry.options:
+                raise entry.refuse(key, "does not apply to a service")
+    specs = [entry.options for entry in members]
+    return {"name": name, "pool": replica.pool.name, "folder": folder, "specs": specs}, count
+
+
+def service_entries(
+    hub: Hub, definition: Message, count: int, with_controller: bool, held: bool
+) -> list[Entry]:
+    pool = hub.fleet.pool(definition["pool"])
+    replica, *controller = ({**spec, "hold": held} for spec in definition["specs"])
+    entries = [Entry((), spec, pool) for spec in controller if with_controller and count]
+    return [*entries, Entry((), replica, pool, count)] if count else entries
+
+
+def link(caller: Caller, entries: list[Entry]) -> None:
+    """A word of `after` is the name of other jobs in this submit, or else a selector."""
+    by_name: dict[str, list[Entry]] = {}
+    for entry in entries if len(entries) > 1 else ():
+        if "name" in entry.options:
+            by_name.setdefault(entry.options["name"], []).append(entry)
+    for entry in entries:
+        for index, word in enumerate(entry.options.get("after", ())):
+            path = (*entry.path, "after", index)
+            if word in by_name:
+                entry.after_entries += by_name[word]
+            elif by_name and not re.match(r"[0-9][0-9,-]*$|last$|all$|.*=", word):
+                raise JobdeckError(
+                    f"no job here is named {word!r}; {suggest(word, list(by_name))}", path=path
+                )
+            else:
+                try:
+                    entry.after_jobs += require_targets(caller, [word])
+                except JobdeckError as error:
+                    raise JobdeckError(str(error), path=path) from None
+    by_path = {entry.path: entry for entry in entries}
+    graph = {
+        entry.path: [other.path for other in entry.after_entries] for entry in entries if entry.after_entries
+    }
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        cycle = [by_path[path] for path in reversed(error.args[1])]
+        names = " after ".join(storable(entry.name) for entry in cycle[:20])
+        raise cycle[0].refuse("after", f"these wait for each other: {names}") from None

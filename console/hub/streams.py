@@ -1,0 +1,97 @@
+"""Posts attempts' output to a URL in HPC Pack's format. It reads the log, so the job never waits for it."""
+
+from __future__ import annotations
+
+import asyncio
+import codecs
+from functools import partial
+from urllib.parse import quote
+
+from jobdeck.console.errors import JobdeckError
+from jobdeck.console.hub.core import Hub
+from jobdeck.console.hub.inspection import read_once
+from jobdeck.console.hub.job import Job, Spec
+from jobdeck.console.hub.posting import persistently, post
+from jobdeck.drivers.agent.layout import fill
+
+_CHUNK_BYTES = 64 * 1024
+_POLL_SECONDS = 0.2
+
+
+class Streams:
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._tasks: dict[tuple[int, int], asyncio.Task[None]] = {}
+        hub.ledger.observers.append(self._observe)
+        for job, attempt in hub.store.execute("SELECT job, attempt FROM streams").fetchall():
+            self._begin(job, attempt)
+
+    def _observe(self, old: Job, new: Job, spec: Spec) -> None:
+        if "stream_to" in spec.options and old.placed and not old.started_at:
+            given_back = new.attempt < old.attempt
+            if (new.started_at or not new.placed) and not given_back:
+                self._hub.store.execute(
+                    "INSERT INTO streams VALUES (?, ?, 0, 0, NULL)", (old.id, old.attempt)
+                )
+                self._begin(old.id, old.attempt)
+
+    def _begin(self, job: int, attempt: int) -> None:
+        self._tasks[job, attempt] = asyncio.create_task(self._run(job, attempt))
+
+    async def _run(self, job: int, number: int) -> None:
+        hub, key = self._hub, (job, number)
+        if failure := await self._stream(job, number):
+            hub.ledger.log("stream_failed", f"job {job}, attempt {number}: {failure}")
+        hub.store.execute("DELETE FROM streams WHERE (job, attempt) = (?, ?)", key)
+        hub.ledger.request_commit()
+        del self._tasks[key]
+
+    async def _stream(self, job_id: int, number: int) -> str | None:
+        """Each chunk's place is stored before it is posted, so that a repeated Order has the same Content."""
+        hub, store, key = self._hub, self._hub.store, (job_id, number)
+        query = "SELECT number, start, size FROM streams WHERE (job, attempt) = (?, ?)"
+        order, start, size = store.execute(query, key).fetchone()
+        while True:
+            hub.commit()
+            job = store.job(job_id)
+            attempt = (
+                next((each for each in store.attempts(job) if each.attempt == number), None) if job else None
+            )
+            if job is None or attempt is None or attempt.site is None:
+                return "the job was pruned"
+            try:
+                answer = await read_once(
+                    hub, job, attempt, "stdout", start, size or _CHUNK_BYTES, patient=True
+                )
+            except JobdeckError as error:
+                return str(error)
+            blob = b"" if "excerpt" in answer else answer.get("blob", b"")
+            at_end = answer["complete"] and "excerpt" not in answer and start + len(blob) >= answer["size"]
+            decoder = codecs.getincrementaldecoder("utf-8")("replace")
+            text = decoder.decode(blob, final=at_end or size is not None)
+            if not text and not at_end:
+                await asyncio.sleep(_POLL_SECONDS)
+                continue
+            size = len(blob) - len(decoder.getstate()[0])
+            update = "UPDATE streams SET (number, start, size) = (?, ?, ?) WHERE (job, attempt) = (?, ?)"
+            store.execute(update, (order, start, size or None, *key))
+            hub.ledger.request_commit()
+            hub.commit()
+            body = {
+                "NodeName": store.site(attempt.site).node,
+                "Order": order,
+                "Content": text,
+                "Eof": not text,
+            }
+            values = {"id": str(job.id), **store.layout(attempt).values, "attempt": str(number)}
+            quoted = {name: quote(value, safe="", errors="replace") for name, value in values.items()}
+            url = fill(store.spec(job.spec).options["stream_to"], quoted)
+            if (failure := await persistently(partial(self._post, url, body))) or not text:
+                return failure
+            order, start, size = order + 1, start + size, None
+
+    async def _post(self, url: str, body: dict[str, object]) -> None:
+        key_file = self._hub.config.stream_key_file
+        await post(
+            url, body, {"AuthenticationKey": key_file.read_text("utf-8-sig").strip()} if key_file else None
+        )

@@ -1,0 +1,187 @@
+"""Starts a job's main process: its command, environment, user, cores and container."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import suppress
+
+from .docker import Container
+from .frames import Message
+from .layout import TOKEN_VARIABLE, AttemptLayout
+from .users import PRIVATE_UMASK, User, other_user
+from .workspace import LaunchError, Workspace
+
+# Python ignores these two, and ignored signals outlive exec. The agent has reset all others.
+_IGNORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+class Recipe:
+    """What all jobs of one spec share, prepared once."""
+
+    def __init__(self, site: Message, spec: Message, context: Message) -> None:
+        self.site = site
+        self.spec = spec
+        self.folder: str | None = context.get("folder")
+        self.umask: int = context["umask"]
+        self.user: User | None = None
+        self.user_error: str | None = None
+        self.user_site: Message = {}
+        try:
+            self.user = other_user(spec.get("user"))
+        except OSError as error:
+            self.user_error = str(error)
+        if (
+            self.user
+        ):  # who can reach nothing in the agent's folder, and must not see the submitter's variables
+            work = f"{self.user.home}/.local/state/jobdeck/work/{site['hub']}"
+            self.user_site = {"home": self.user.home, "work": work}
+        environment = {
+            **(self.user.environment if self.user else context["environment"]),
+            **spec.get("env", {}),
+        }
+        self.path: str = environment.get("PATH", os.defpath)
+        self.environment = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+
+
+class Launch:
+    def __init__(
+        self, recipe: Recipe, token: str, index: int | None, item: str | None, grant: Message
+    ) -> None:
+        self.spec = recipe.spec
+        self.token = token
+        self.container = Container(token) if grant.get("container") else None
+        self.details: Message = {key: grant[key] for key in ("cores", "gpus") if key in grant}
+        if recipe.user_site:
+            self.details["site"] = recipe.user_site
+        self._recipe = recipe
+        self._layout = AttemptLayout(
+            {**recipe.site, **recipe.user_site}, self.spec, recipe.folder, token, index, item
+        )
+        self._workspace = Workspace(self._layout, self.spec, recipe.user, self.details)
+        self._entered = False
+        self.lacking_input = self._workspace.lacking_input
+
+    def enter(self) -> None:
+        if self._recipe.user_error:
+            raise LaunchError(self._recipe.user_error, node_fault=True)
+        if not self._entered:
+            self._entered = True
+            os.umask(self._recipe.umask)
+            self._workspace.enter()
+
+    def tidy(self, ran: bool) -> tuple[dict[str, str], str | None]:
+        """Returns the end of each output, and which declared output is missing."""
+        os.umask(PRIVATE_UMASK)
+        lack = self._workspace.lacking_output() if ran else None
+        return self._workspace.tidy(), lack
+
+    def spawn(self) -> int:
+        self._workspace.open_streams()
+        own = self._own_variables()
+        argv = self._in_container(self._layout.argv(), own) if "image" in self.spec else self._layout.argv()
+        environment = {**self._recipe.environment, **{os.fsencode(k): os.fsencode(v) for k, v in own.items()}}
+        cores = self.details.get("cores")
+        if not cores:
+            return self._execute(argv, environment)
+        allowed = os.sched_getaffinity(0)
+        if absent := set(cores) - allowed:
+            raise LaunchError(f"the node has no core {min(absent)} to give", node_fault=True)
+        os.sched_setaffinity(0, cores)
+        try:
+            return self._execute(argv, environment)
+        finally:
+            os.sched_setaffinity(0, allowed)
+
+    def _own_variables(self) -> dict[str, str]:
+        layout = self._layout
+        own = {
+            "PWD": layout.workdir,
+            "JOBDECK_JOB_ID": str(layout.job),
+            "JOBDECK_ATTEMPT": str(layout.attempt),
+        }
+        own[TOKEN_VARIABLE] = self.token
+        if layout.values:
+            own.update(JOBDECK_INDEX=layout.values["index"], JOBDECK_ITEM=layout.values["item"])
+            for name in self.spec.get("matrix", ()):
+                own[f"JOBDECK_PARAM_{name.upper()}"] = layout.values[name]
+        if "gpus" in self.details:
+            own["CUDA_VISIBLE_DEVICES"] = ",".join(self.details["gpus"])
+        if self.spec.get("controller"):
+            with socket.socket() as probe:
+                probe.bind(("", 0))
+                self.details["port"] = probe.getsockname()[1]
+            own.update(
+                JOBDECK_CONTROLLER_HOST=socket.gethostname(),
+                JOBDECK_CONTROLLER_PORT=str(self.details["port"]),
+            )
+        return own
+
+    def _in_container(self, argv: list[str], own: dict[str, str]) -> list[str]:
+        engine = "docker" if self.container else "apptainer"
+        # The node's own goes first: Docker's client must be the one that later pauses and removes.
+        program = shutil.which(engine) or (
+            None if self.container else shutil.which(engine, path=self._recipe.path)
+        )
+        if program is None:
+            raise LaunchError(f"{engine} is not installed on the node", node_fault=True)
+        image, workdir = self._layout.fill(self.spec["image"]), self._layout.workdir
+        if self.container:
+            user = self._recipe.user
+            owner = f"{user.uid}:{user.gid}" if user else f"{os.getuid()}:{os.getgid()}"
+            variables = [*self.spec.get("env", ()), *(name for name in own if name != "CUDA_VISIBLE_DEVICES")]
+            options = self.container.run_options(self.spec, self.details, workdir, owner, variables)
+            own.update((name, value) for name, value in os.environ.items() if name.startswith("DOCKER_"))
+            return [program, "run", *options, image, *argv]
+        own["APPTAINER_PWD"] = workdir
+        bind = '"src={0}","dst={0}"'.format(workdir.replace('"', '""'))
+        gpu = ["--nv"] if "gpus" in self.details else []
+        # Without --no-eval, Apptainer would let a shell read the job's variables.
+        return [program, "exec", "--no-eval", "--mount", f"type=bind,{bind}", *gpu, image, *argv]
+
+    def _execute(self, argv: list[str], environment: dict[bytes, bytes]) -> int:
+        program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=self._recipe.path)
+        if program is None:
+            raise LaunchError(f"program not found: {argv[0]}")
+        try:
+            try:
+                return self._start(program, argv, environment)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC or not _is_text(program):
+                    raise
+                return self._start("/bin/sh", ["sh", program, *argv[1:]], environment)  # it has no #! line
+        except FileNotFoundError:
+            missing = "interpreter not found for" if os.path.exists(program) else "program not found:"
+            raise LaunchError(f"{missing} {argv[0]}") from None
+        except OSError as error:
+            exhausted = error.errno in (errno.EAGAIN, errno.ENOMEM)
+            raise LaunchError(f"cannot run {argv[0]}: {error.strerror}", node_fault=exhausted) from None
+
+    def _start(self, program: str, argv: list[str], environment: dict[bytes, bytes]) -> int:
+        files = self._workspace.files
+        user = None if self.container else self._recipe.user  # Docker is told the user instead
+        # Without a file, stdin is the keeper's own: /dev/null.
+        streams = (files.get("stdin"), files["stdout"], files.get("stderr", files["stdout"]))
+        if user is None:
+            actions = [
+                (os.POSIX_SPAWN_DUP2, file, number) for number, file in enumerate(streams) if file is not None
+            ]
+            with suppress(NotImplementedError):  # by a Python built for glibc before 2.26, as conda's is
+                return os.posix_spawn(
+                    program, argv, environment, file_actions=actions, setsid=True, setsigdef=_IGNORED_SIGNALS
+                )
+        identity: Message = {"user": user.uid, "group": user.gid, "extra_groups": user.groups} if user else {}
+        process = subprocess.Popen(
+            argv, -1, program, *streams, env=environment, start_new_session=True, **identity
+        )
+        process.returncode = 0  # or Popen would reap it, and take its status away
+        return process.pid
+
+
+def _is_text(path: str) -> bool:
+    with open(path, "rb") as file:
+        return b"\0" not in file.readline(256)

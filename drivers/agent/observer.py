@@ -1,0 +1,154 @@
+"""Watches running attempts: their recordings, their memory limits, their GPUs, and the OOM killer."""
+
+from __future__ import annotations
+
+import base64
+import math
+import time
+import zlib
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from .frames import Message
+from .gpus import GpuMeter
+from .recording import Recording
+from .sampler import Sampler, Watch
+from .spool import Spool, remove, write_atomically
+
+_SAVE_SECONDS = 30.0
+_YOUNGEST_SAMPLED = 0.2
+_OOM_BLAME_SECONDS = 2.0
+
+
+class OomWitness:
+    """The kernel counts its kills but names no victim, so a KILL in the same moment is put down to it."""
+
+    def __init__(self, counters: Path | None = None) -> None:
+        self._counters = counters or _oom_counters()
+        self._kills = self._read()
+        self._last_kill = -math.inf
+
+    def _read(self) -> int:
+        with suppress(OSError, IndexError):
+            return int(f"\n{self._counters.read_text()}".split("\noom_kill ")[1].split()[0])
+        return 0
+
+    def look(self) -> None:
+        kills, self._kills = self._kills, self._read()
+        if self._kills > kills:
+            self._last_kill = time.monotonic()
+
+    def explain(self, result: Message) -> None:
+        killed = result.get("signal") == "SIGKILL" or result.get("exit_code") == 137  # as a shell reports it
+        if killed and "cause" not in result:
+            self.look()
+            if abs(result["ended"] - self._last_kill) < _OOM_BLAME_SECONDS:
+                result.update(cause="memory", reason="killed by the kernel, which was out of memory")
+
+
+def _oom_counters() -> Path:
+    """Those of our own control group where it has any, which leaves out other people's processes."""
+    with suppress(OSError):
+        group = Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip()
+        if (events := Path(f"/sys/fs/cgroup{group}/memory.events")).exists():
+            return events
+    return Path("/proc/vmstat")
+
+
+class Observer:
+    def __init__(self, spool: Spool) -> None:
+        self.watches: dict[str, Watch] = {}
+        self._spool = spool
+        self._sampler = Sampler()
+        self._gpus: dict[str, list[str]] = {}
+        self._meter: GpuMeter | None = None
+        self._oom = OomWitness()
+        self._saved_at = dict.fromkeys(spool.recorded_tokens(), 0.0)
+        self._abandoned: set[str] = set()
+
+    def watch(self, report: Message, keeper: int, grant: Message) -> None:
+        token = report["token"]
+        if "earlier_cpu" not in report:  # it has no process yet
+            return
+        if token not in self.watches:
+            recording = self._saved_recording(token) if token in self._saved_at else Recording()
+            self.watches[token] = Watch(
+                keeper, report["started"], report["earlier_cpu"], grant.get("memory", 0), recording
+            )
+            if "gpus" in grant:
+                self._gpus[token] = grant["gpus"]
+        self.watches[token].container = report.get("container")
+
+    def _saved_recording(self, token: str) -> Recording:
+        try:
+            recording = Recording.decompress(Path(self._spool.recording(token)).read_bytes())
+        except (OSError, zlib.error):
+            return Recording()
+        recording.generation += 1  # readers may hold samples that were never saved
+        return recording
+
+    def abandon(self, token: str) -> set[tuple[int, int]]:
+        """Its keeper is dead. Returns the identities of its last known processes."""
+        self._abandoned.add(token)
+        keys = self.watches[token].snapshot.usages if token in self.watches else ()
+        return {(int(pid), int(start)) for pid, start in (key.split(".") for key in keys)}
+
+    def conclude(self, result: Message) -> None:
+        token = result["token"]
+        self._oom.explain(result)
+        self._abandoned.discard(token)
+        self._gpus.pop(token, None)
+        watch = self.watches.pop(token, None)
+        if watch and watch.recording.samples:
+            result["peak_memory"] = max(result.get("peak_memory", 0), watch.peak_memory) or None
+            result["recording"] = base64.b64encode(watch.recording.compress()).decode()
+
+    def forget(self, token: str) -> None:
+        if self._saved_at.pop(token, None) is not None:
+            remove(self._spool.recording(token))
+
+    def sample(self, keepers: Collection[int], only: str | None) -> list[str]:
+        """Returns the tokens of those over their memory limit."""
+        now = time.monotonic()
+        due = {
+            token: watch
+            for token, watch in self.watches.items()
+            if token not in self._abandoned
+            and (token == only if only else now - watch.started > _YOUNGEST_SAMPLED)
+        }
+        self._oom.look()
+        self._measure_gpus()
+        if due:
+            self._sampler.sample(list(due.values()), keepers)
+        for token, watch in due.items():
+            if now - max(self._saved_at.get(token, 0.0), watch.started) > _SAVE_SECONDS:
+                self._saved_at[token] = now
+                with suppress(OSError):
+                    write_atomically(self._spool.recording(token), watch.recording.compress())
+        return [token for token, watch in due.items() if 0 < watch.limit < watch.recording.samples[-1].memory]
+
+    def _measure_gpus(self) -> None:
+        if not self._gpus:
+            self.close()
+            return
+        with suppress(OSError):
+            self._meter = self._meter or GpuMeter()
+            self._meter.refresh()
+            for token, uuids in self._gpus.items():
+                self.watches[token].gpu_usage = self._meter.usage(uuids)
+
+    def usage(self) -> dict[str, list[float]]:
+        return {
+            token: [*watch.recording.samples[-1][1:3], round(watch.cpu_seconds, 2), watch.peak_memory]
+            for token, watch in self.watches.items()
+            if watch.recording.samples
+        }
+
+    def helpers(self) -> list[int]:
+        return [self._meter.process.pid] if self._meter else []
+
+    def close(self) -> None:
+        if self._meter:
+            self._meter.close()
+            self._meter = None

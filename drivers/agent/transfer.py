@@ -1,0 +1,162 @@
+"""Files and folders as a stream of frames, with a checksum at its end. Hub and node both use both halves."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from .frames import FrameReader, Message, pack
+
+PIECE = 512 * 1024
+
+
+class TransferError(OSError):
+    pass
+
+
+def explain(error: OSError) -> str:
+    return f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+
+
+class Source:
+    """`entries` pairs each path with its name in the stream. Links within folders travel as links."""
+
+    def __init__(self, entries: list[tuple[str, str]]) -> None:
+        self._digest = hashlib.sha256()
+        self._frames = self._all_frames(entries)
+
+    def read(self) -> bytes:
+        """Empty at the end."""
+        frames, size = [], 0
+        for frame in self._frames:
+            frames.append(frame)
+            size += len(frame)
+            if size >= PIECE:
+                break
+        return b"".join(frames)
+
+    def _all_frames(self, entries: list[tuple[str, str]]) -> Iterator[bytes]:
+        pending = [(path, name, os.stat(path)) for path, name in reversed(entries)]
+        while pending:
+            path, name, status = pending.pop()
+            entry: Message = {"name": name, "mode": status.st_mode & 0o777, "modified": status.st_mtime_ns}
+            if stat.S_ISLNK(status.st_mode):
+                yield self._frame({**entry, "link": os.readlink(path)})
+            elif stat.S_ISDIR(status.st_mode):
+                yield self._frame({**entry, "folder": True})
+                with os.scandir(path) as inside:
+                    pending += (
+                        (each.path, f"{name}/{each.name}", each.stat(follow_symlinks=False))
+                        for each in inside
+                    )
+            elif stat.S_ISREG(status.st_mode):
+                yield from self._file(path, entry)
+            else:
+                raise TransferError(f"{path}: is neither a file nor a folder")
+        yield pack({"sha256": self._digest.hexdigest()})
+
+    def _file(self, path: str, entry: Message) -> Iterator[bytes]:
+        with open(path, "rb", buffering=0) as file:
+            before = os.fstat(file.fileno())
+            yield self._frame(entry)
+            while data := file.read(PIECE):
+                yield self._frame({}, data)
+            after = os.fstat(file.fileno())
+        if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
+            raise TransferError(f"{path}: changed while it was being read")
+
+    def _frame(self, entry: Message, data: bytes = b"") -> bytes:
+        self._digest.update(data or os.fsencode(entry["name"]))
+        return pack(entry, data)
+
+
+class Sink:
+    """Takes only `names` and what is below them. Nothing shows in `folder` until all has been checked."""
+
+    def __init__(self, folder: str, names: list[str], token: str) -> None:
+        self.done = False
+        self._folder = folder
+        self._names = names
+        self._reader = FrameReader()
+        self._digest = hashlib.sha256()
+        self._file: tuple[BinaryIO, Message] | None = None
+        self._links: list[tuple[str, str]] = []
+        os.makedirs(folder, exist_ok=True)
+        for leftover in Path(folder).glob(f".jobdeck-{token}-*"):  # of a try that a crash cut short
+            shutil.rmtree(leftover, ignore_errors=True)
+        self._staging = tempfile.mkdtemp(prefix=f".jobdeck-{token}-", dir=folder)
+
+    def write(self, data: bytes) -> None:
+        for entry in self._reader.feed(data):
+            if "blob" in entry and self._file:
+                self._digest.update(entry["blob"])
+                self._file[0].write(entry["blob"])
+                continue
+            self._close_file()
+            if "sha256" in entry:
+                self._finish(entry["sha256"])
+            else:
+                self._begin(entry)
+
+    def _begin(self, entry: Message) -> None:
+        name = entry["name"]
+        expected = any(name == each or name.startswith(f"{each}/") for each in self._names)
+        if not expected or {"", ".", ".."} & set(name.split("/")):
+            raise TransferError(f"{name}: is outside what was asked for")
+        self._digest.update(os.fsencode(name))
+        path = f"{self._staging}/{name}"
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if "link" in entry:  # made last, so that nothing can be written through one
+            self._links.append((entry["link"], path))
+        elif entry.get("folder"):
+            os.makedirs(path, exist_ok=True)
+            os.chmod(path, entry["mode"] & 0o777 | 0o700)
+        else:
+            self._file = (open(path, "wb"), entry)  # noqa: SIM115
+
+    def _close_file(self) -> None:
+        if self._file:
+            (file, entry), self._file = self._file, None
+            file.close()
+            os.chmod(file.name, entry["mode"] & 0o777)
+            os.utime(file.name, ns=(entry["modified"], entry["modified"]))
+
+    def _finish(self, checksum: str) -> None:
+        if checksum != self._digest.hexdigest():
+            raise TransferError("what arrived does not match its checksum")
+        for target, path in self._links:
+            os.symlink(target, path)
+        for source, destination in list(_moves(self._staging, self._folder)):
+            os.replace(source, destination)
+        self.done = True
+        self.close()
+
+    def close(self) -> None:
+        if self._file:
+            self._file[0].close()
+        shutil.rmtree(self._staging, ignore_errors=True)
+
+
+def _moves(source: str, destination: str) -> Iterator[tuple[str, str]]:
+    """A folder that exists is added to, so that nothing else in it is lost."""
+    for name in os.listdir(source):
+        new, old = f"{source}/{name}", f"{destination}/{name}"
+        if not os.path.lexists(old):
+            yield new, old
+        elif _is_folder(new) and _is_folder(old):
+            yield from _moves(new, old)
+        elif _is_folder(new) or _is_folder(old):
+            kind = "a folder" if _is_folder(old) else "a link" if os.path.islink(old) else "a file"
+            raise TransferError(f"{old}: is {kind}, and stands in the way")
+        else:
+            yield new, old
+
+
+def _is_folder(path: str) -> bool:
+    return stat.S_ISDIR(os.lstat(path).st_mode)
