@@ -2,14 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := console drivers themes
 
-.PHONY: demo test lint bench screenshot clean
+.PHONY: demo test test-engines lint bench screenshot clean
 
 demo: .venv/.runtime
 	@$(BIN)/jobdeck demo
 
 test: lint
 	$(BIN)/python -m tests.servers.provide
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/pytest -n 3 -m 'not engines' $(ARGS)
+
+test-engines: .venv/.dev
+	$(BIN)/python -m tests.servers.provide --engines
+	$(BIN)/pytest -n 2 --dist loadgroup -m engines $(ARGS)
 
 lint: .venv/.dev .build/namespace
 	$(BIN)/ruff check .

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from jobdeck.console.errors import JobdeckError, suggest
 from jobdeck.console.states import CAUSES, STATES
 
-KEYS = ["state", "name", "node", "pool", "batch", "cause", "exit_code", "service", "submit"]
+KEYS = ["state", "name", "node", "pool", "batch", "cause", "exit_code", "service", "external", "submit"]
+_CHOICES = {"state": STATES, "cause": CAUSES, "external": ("true", "false")}
 MAX_TERMS = 100
 MAX_VALUES = 200
 
@@ -82,10 +83,8 @@ def _parse_term(word: str) -> Term:
     if key not in KEYS and not key.startswith("label."):
         raise JobdeckError(f"cannot select by {key!r}; {suggest(key, [*KEYS, 'label.KEY'])}")
     values = split_values(text)
-    if key in ("state", "cause"):
-        values = [
-            name for value in values for name in _known(key, value, STATES if key == "state" else CAUSES)
-        ]
+    if key in _CHOICES:
+        values = [name for value in values for name in _known(key, value, _CHOICES[key])]
     return Term(key, values, bool(negated))
 
 

@@ -100,6 +100,7 @@ class JobSpec:
     gpus: Count = 0
     pin: bool = False
     cores: Annotated[list[int], _parse_cores] | None = None
+    engine: dict[str, str] = field(default_factory=dict)  # passed on to HTCondor, Slurm or ECS
     require: dict[str, str] = field(default_factory=dict)  # labels of the node
     avoid: list[str] = field(default_factory=list)
     user: str | None = None
@@ -186,13 +187,20 @@ class Order(NamedTuple):
     grace: float = 0.0
     cause: str = "operator"
     reason: str | None = None
+    evict: bool = False  # with `end`: an engine that can hold a running job may report `held` instead
 
 
 class Report(NamedTuple):
-    """Where an attempt stands. Times are on the hub's clock."""
+    """Where an attempt stands. Times are on the hub's clock. `queued` and `held` are within an engine.
+
+    The hub reads these keys of `details`: `engine` (shown as it is), `paths` (`workdir`, `stdout` and
+    `stderr`, where jobdeck did not choose them), `marker` (an environment entry by which an agent on `host`
+    finds the processes), `read_only` (why no action can reach it), and `awaits_release` (an ended job of
+    which `release` is to be passed on as `thaw`).
+    """
 
     token: str
-    phase: Literal["returned", "starting", "running", "frozen", "stopping", "ended"]
+    phase: Literal["returned", "queued", "held", "starting", "running", "frozen", "stopping", "ended"]
     started_at: float | None = None
     ended_at: float | None = None
     serial: int = 0
@@ -200,6 +208,7 @@ class Report(NamedTuple):
     cause: str | None = None  # where the exit status does not tell the story
     exit_code: int | None = None
     signal: str | None = None
+    host: str | None = None  # where an engine runs it
     awaits_files: bool = False
     node_fault: bool = False
     cpu: tuple[float, float] | None = None  # user and system seconds
@@ -207,3 +216,20 @@ class Report(NamedTuple):
     details: Message | None = None  # stored with the attempt: its cores, GPUs, file sizes and the like
     excerpts: dict[str, str] | None = None
     recording: bytes | None = None
+
+
+class Underway(NamedTuple):
+    """An attempt that the hub has handed to a node, as last committed."""
+
+    launch: Launch
+    state: str
+    details: Message
+
+
+class Outsider(NamedTuple):
+    """A job that was submitted without jobdeck."""
+
+    key: str  # for ever unique within the pool; its spec has it as `external`
+    name: str
+    command: str | list[str]
+    cpus: int = 1

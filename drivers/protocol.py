@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.model import Launch, Order, Report
+from jobdeck.drivers.model import Launch, Order, Outsider, Report, Underway
 
-Capability = Literal["freeze", "tree", "lease", "exec"]
+# freeze: a running job can be held. lease: it takes jobs ahead of a free slot. exec: it runs commands outside
+# the queue, and services. rerun: `start` can run an outsider again.
+Capability = Literal["freeze", "lease", "exec", "rerun"]
 
 
 class DriverError(Exception):
@@ -39,6 +41,17 @@ class Workplace(NamedTuple):
     user: str | None
 
 
+class Log(NamedTuple):
+    """One stream of an attempt's output."""
+
+    node: str
+    token: str
+    stream: str
+    path: str
+    start: int  # where the attempt's part begins in the file
+    details: Message
+
+
 class Finding(NamedTuple):
     """One line of `jobdeck doctor`."""
 
@@ -58,6 +71,7 @@ class NodeInfo(NamedTuple):
     facts: Message
     trouble: str | None  # why it takes no jobs
     gpus: int = 0
+    slots: int | None = None  # set by an engine, which places jobs itself: how many it may hold at once
 
 
 class Question(NamedTuple):
@@ -84,6 +98,20 @@ class Listener(Protocol):
         """`usage` gives each token's CPU percent, memory, CPU seconds and peak memory."""
 
     def attempts_changed(self, node: str, reports: list[Report]) -> None: ...
+
+    def underway(self, node: str) -> list[Underway]:
+        """For a driver that keeps no records of its own."""
+
+    async def adopt(
+        self, node: str, outsiders: Sequence[Outsider], batch: str | None = None
+    ) -> list[str | None]:
+        """Gives each its token, also if it was adopted before; None where the hub is done with it."""
+
+    def attempt_event(self, token: str, kind: str, detail: str | None, at: float | None = None) -> None:
+        """For the event log, besides changes of state."""
+
+    def machines_seen(self, machines: list[Message]) -> None:
+        """An engine's own, for the node view: `name` and `state`, and any other keys of a node's row."""
 
     def pool_trouble(self, reason: str | None) -> None:
         """Something that concerns no one node, such as a server out of reach; None once it is over."""
@@ -120,13 +148,25 @@ class Driver(Protocol):
     def reconnect(self) -> None:
         """An operator is here and may have mended something: try again what had been given up."""
 
-    async def read_output(self, node: str, path: str, start: int, offset: int, size: int) -> Message:
-        """Gives `offset`, `size` and `blob`, of the output that begins at `start` in the file."""
+    def preview(self, launch: Launch, count: int) -> str | None:
+        """What an engine would be sent for `count` jobs, of which this is the first."""
+
+    async def read_output(self, log: Log, offset: int, size: int) -> Message:
+        """Gives `blob`, its `offset`, and the `size` of the whole. A negative offset is from the end."""
 
     async def read_samples(
-        self, node: str, token: str, generation: int | None, count: int, fresh: bool
+        self,
+        node: str,
+        token: str,
+        generation: int | None,
+        count: int,
+        fresh: bool,
+        marker: str | None = None,
     ) -> Message:
-        """Gives the changes of a `Recording`."""
+        """Gives the changes of a `Recording`, and a `note` if they are not of single processes.
+
+        With a `marker`, the job is an engine's, and is found by that entry in its environment.
+        """
 
     async def signal_process(self, node: str, token: str, pid: int, signal: str) -> Message: ...
 

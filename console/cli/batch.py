@@ -13,7 +13,7 @@ from jobdeck.console.schema import KeyPath, convert, expect_mapping
 from jobdeck.console.yamlfile import Document
 from jobdeck.drivers.agent.frames import Message
 
-_MERGED_KEYS = ("env", "label", "require")
+_MERGED_KEYS = ("env", "label", "require", "engine")
 _NOT_INHERITED_BY_SERVICES = ("retries", "retry_on", "queue_timeout", "timeout", "on_timeout", "after")
 
 

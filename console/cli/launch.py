@@ -26,6 +26,7 @@ _OPTIONS = {
     "cores": ("LIST", "pin it to these cores, such as 0-3,8"),
     "require": ("K=V", "only on nodes with this label; may be repeated"),
     "avoid": ("NODE", "not on this node; may be repeated"),
+    "engine": ("K=V", "an option for the pool's engine, such as partition=gpu; may be repeated"),
     "user": ("NAME", "run as this user, where the pool allows it"),
     "image": ("IMAGE", "run in this container"),
     "env": ("K=V", "set a variable; may be repeated"),
@@ -59,7 +60,7 @@ _OPTIONS = {
     "matrix": ("K=A,B", "a sweep over all combinations; {K} is replaced; may be repeated"),
     "max_running": ("N", "how many of the sweep may run at once"),
 }
-_PAIRS = ("env", "label", "require", "matrix")
+_PAIRS = ("env", "label", "require", "matrix", "engine")
 _REPEATED = (*_PAIRS, "after", "avoid", "send", "fetch", "input", "output")
 
 

@@ -33,7 +33,8 @@ def _usage(job: Message, now: float) -> list[object]:
 
 def _why(job: Message) -> str:
     pending = job.get("pending_action") and f"{job['pending_action']} pending"
-    return "; ".join(part for part in (pending, job["reason"]) if part)
+    outside = job.get("external") and "from outside"
+    return "; ".join(part for part in (outside, pending, job["reason"]) if part)
 
 
 def ls_options(parser: Parser) -> None:
@@ -99,6 +100,10 @@ def show(call: Call) -> None:
         ("state", job["state"]),
         ("why", _why(job)),
         ("cause", job["cause"]),
+        (
+            "engine",
+            job["engine"] and ", ".join(f"{key} {value}" for key, value in job["engine"].items() if value),
+        ),
         ("batch", job["batch"] and f"{job['batch']}@{job['batch_run']}"),
         ("item", job["item"]),
         *spec_lines(job["spec"]),
@@ -162,6 +167,8 @@ def tree(call: Call) -> None:
         warn(f"job {answer['job']} shows no processes: {why}")
     elif call.args.at or not answer["live"]:
         warn(f"as sampled {format_duration(answer['at'])} into attempt {answer['attempt']}")
+    if answer["note"]:
+        warn(answer["note"])
     if call.args.json:
         call.print_json([{key: process[key] for key in _TREE_KEYS} for process in processes])
     elif processes:

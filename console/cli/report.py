@@ -27,6 +27,7 @@ def report(call: Call) -> None:
         return
     groups = [
         *(("batch", group["name"], group) for group in result["batches"]),
+        *(("site", group["name"], group) for group in result["sites"]),
         *(("node", group["name"], group) for group in result["nodes"]),
         ("total", "", result["total"]),
     ]

@@ -128,4 +128,7 @@ def _print_preview(call: Call, preview: Message) -> None:
         ]
         print(printable(f"{entry['name']}: {plural(entry['count'], 'job')}"))
         sys.stdout.writelines(f"  {label:<14}{printable(value)}\n" for label, value in lines if value)
+        sys.stdout.writelines(
+            f"  | {printable(line)}\n" for line in (entry["engine_text"] or "").splitlines()
+        )
     warn(f"{plural(preview['count'], 'job')} in all; nothing was submitted")

@@ -22,6 +22,7 @@ from jobdeck.console.hub.chores import Chores
 from jobdeck.console.hub.connection import Connection
 from jobdeck.console.hub.core import Hub
 from jobdeck.console.hub.database import exit_on_storage_error
+from jobdeck.console.hub.outsiders import adopt
 from jobdeck.drivers.agent.peer import listen
 
 _HOUSEKEEPING_SECONDS = 1.0
@@ -60,7 +61,7 @@ def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> 
 async def _serve(folder: Path, config: Path, detached: bool) -> None:
     loop = asyncio.get_running_loop()
     loop.set_exception_handler(_on_loop_error)
-    hub = Hub(folder, config)
+    hub = Hub(folder, config, adopt)
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, hub.stopping.set)
     socket_path = folder / "hub.sock"

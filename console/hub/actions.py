@@ -110,6 +110,12 @@ def _prepare(
 ) -> tuple[Job, lifecycle.Event]:
     """Adds what the lifecycle cannot know. A dry run takes the jobs in `assumed` as retried already."""
     spec = hub.store.spec_of(job)
+    if "external" in spec.options:
+        pool = hub.fleet.pools.get(spec.pool)
+        if obstacle := job.placed and job.detail("read_only"):
+            raise lifecycle.Refused(obstacle)
+        if isinstance(event, lifecycle.Retry) and not (pool and "rerun" in pool.driver.capabilities):
+            raise lifecycle.Refused("it was submitted outside jobdeck; submit it again there")
     if isinstance(event, lifecycle.Hold) and job.started_at and job.placed and not event.evict:
         if "freeze" not in hub.fleet.pools[spec.pool].driver.capabilities:
             raise lifecycle.Refused("its pool cannot freeze a running job; --evict ends it and holds it")
@@ -148,7 +154,7 @@ def _judge(receipt: Receipt, job: Job | None, action: str) -> None:
     elif action == "kill" and job.state in ENDED and job.state != "killed":
         receipt.add(job, "unchanged", "it ended by itself first")
     elif job.state in _GOALS.get(action, ()):
-        receipt.add(job, "changed")
+        receipt.add(job, "changed", job.reason if job.state == "frozen" else None)
     else:
         receipt.add(
             job, "refused", "it ended first" if job.state in ENDED else job.reason or "it was overruled"

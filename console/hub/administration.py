@@ -23,7 +23,7 @@ async def stop(caller: Caller, kill_jobs: bool = False, grace: float = 10.0) -> 
     if kill_jobs:
         await hub.fleet.first_contact(lambda node: True)
         hub.commit()
-        if Selection(caller, unfinished).targets():
+        if Selection(caller, unfinished, outsiders=False).targets():
             receipt = await act(caller, "kill", unfinished, grace=grace)
             killed = receipt["changed"]
         for pool in list(hub.fleet.pools.values()):
@@ -31,7 +31,8 @@ async def stop(caller: Caller, kill_jobs: bool = False, grace: float = 10.0) -> 
     hub.ledger.log("hub_stop", None, caller.actor)
     hub.commit()
     hub.stopping.set()
-    return {"killed": killed, "left_running": len(hub.ledger.placed)}
+    ours = sum("external" not in hub.store.spec(job.spec).options for job in hub.ledger.placed.values())
+    return {"killed": killed, "left_running": ours}
 
 
 def questions(caller: Caller) -> list[Message]:

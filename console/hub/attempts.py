@@ -45,7 +45,7 @@ class Attempts:
             report = report._replace(reason=storable(report.reason))
         if report.phase == "ended" and self._has_files_to_fetch(job, report) and job.grace is None:
             under_way = report._replace(phase="running", reason="fetching its files")
-            job = self._ledger.apply(job, lifecycle.Heard(under_way))
+            job = self._ledger.apply(job, lifecycle.Heard(under_way, site=self._site(node, report)))
             self._fetching[job.id] = report
             self._begin(job, self._fetch(node, job, report))
         elif report.phase == "ended":
@@ -53,7 +53,7 @@ class Attempts:
         else:
             if report.phase == "returned":
                 self._health.returned(node, job)
-            job = self._ledger.apply(job, lifecycle.Heard(report))
+            job = self._ledger.apply(job, lifecycle.Heard(report, site=self._site(node, report)))
             if report.awaits_files and job.id not in self._transfers:
                 self._begin(job, self._send(node, job))
 
@@ -70,10 +70,18 @@ class Attempts:
             node.quick_finishes.append(time.monotonic())
         may_move = (report.node_fault or "controller" in spec.options) and self._fits_elsewhere(node, spec)
         after = self._ledger.apply(
-            job, lifecycle.Heard(report, random.random(), node.name if may_move else None)
+            job,
+            lifecycle.Heard(
+                report, random.random(), node.name if may_move else None, self._site(node, report)
+            ),
         )
         if not (may_move and after.override != job.override):  # a free try elsewhere needs no refund
             self._health.note(node, job, report, after.reason)
+
+    def _site(self, node: Node, report: Report) -> int | None:
+        if report.host and node.info:
+            return self._store.site_of(node.pool, node.name, node.info, storable(report.host))
+        return None
 
     def _fits_elsewhere(self, node: Node, spec: Spec) -> bool:
         need = self._store.lane(spec.lane)[1]
@@ -117,7 +125,7 @@ class Attempts:
     def _conclude_later(self, then: Job, report: Report) -> None:
         job = self._ledger.placed.get(then.id)
         if job and job.site and job.attempt == then.attempt:
-            self._conclude(self._nodes[self._store.site(job.site).node], job, report)
+            self._conclude(self._nodes[self._store.site(job.site).via], job, report)
 
     def _begin(self, job: Job, transfer: Coroutine[None, None, None]) -> None:
         self._transfers[job.id] = asyncio.create_task(transfer)

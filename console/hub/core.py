@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,10 @@ CHUNK = 500  # rows between two turns of the loop, so that a large request never
 
 
 class Hub:
-    def __init__(self, state_folder: Path, config_path: Path) -> None:
+    def __init__(
+        self, state_folder: Path, config_path: Path, adopt: Callable[..., Awaitable[list[str | None]]]
+    ) -> None:
+        """`adopt` is `outsiders.adopt`, which is built on this class."""
         self.state_folder = state_folder
         self.config_path = config_path
         self._config_stamp = _stamp(config_path)
@@ -40,7 +45,12 @@ class Hub:
         take_up_restored(self.ledger)
         self.questions = Questions(self.changes)
         surroundings = Surroundings(
-            self.ledger, self.changes, self.questions, state_folder, lambda: self.config.node_timeout
+            self.ledger,
+            self.changes,
+            self.questions,
+            state_folder,
+            lambda: self.config.node_timeout,
+            partial(adopt, self),
         )
         self.fleet = Fleet(surroundings)
         self.dependencies = Dependencies(self.ledger)

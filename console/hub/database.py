@@ -20,7 +20,7 @@ _SCHEMA = """
 CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
 CREATE TABLE pools (name TEXT PRIMARY KEY, folder TEXT, options TEXT) WITHOUT ROWID;
 CREATE TABLE sites (
-    id INTEGER PRIMARY KEY, pool TEXT, node TEXT, epoch TEXT, paths TEXT, facts TEXT,
+    id INTEGER PRIMARY KEY, pool TEXT, node TEXT, epoch TEXT, paths TEXT, facts TEXT, via TEXT,
     UNIQUE (pool, node, epoch, paths)
 );
 CREATE TABLE lanes (id INTEGER PRIMARY KEY, pool TEXT, need TEXT, UNIQUE (pool, need));
@@ -37,6 +37,7 @@ CREATE TABLE specs (
     id INTEGER PRIMARY KEY,  -- the id of its first job
     submit INTEGER, last_job INTEGER, pool TEXT, lane INTEGER, name TEXT, options TEXT, service TEXT
 );
+CREATE TABLE outsiders (pool TEXT, key TEXT, job INTEGER, PRIMARY KEY (pool, key)) WITHOUT ROWID;
 CREATE INDEX specs_by_service ON specs (service) WHERE service IS NOT NULL;
 CREATE TABLE labels (key TEXT, value TEXT, spec INTEGER, PRIMARY KEY (key, value, spec)) WITHOUT ROWID;
 CREATE TABLE needs (dependant INTEGER, upstream INTEGER, first_job INTEGER, last_job INTEGER, status TEXT);

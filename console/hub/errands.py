@@ -19,7 +19,7 @@ from jobdeck.drivers.agent.layout import AttemptLayout, make_token
 from jobdeck.drivers.agent.questions import MAX_READ
 from jobdeck.drivers.agent.workspace import EXCERPT_BYTES
 from jobdeck.drivers.model import JobSpec, Launch, Order, Report
-from jobdeck.drivers.protocol import DriverError, Finding
+from jobdeck.drivers.protocol import DriverError, Finding, Log
 
 MAX_OUTPUT = 4 * MAX_READ  # of each stream on each node
 _PROOF_SECONDS = 20
@@ -85,7 +85,9 @@ async def _output(pool: Pool, node: Node, report: Report, stream: str, path: str
     if len(data) >= EXCERPT_BYTES:  # there may be more than came with the result
         data, size = b"", 1
         while len(data) < min(size, MAX_OUTPUT):
-            answer = await pool.driver.read_output(node.name, path, 0, len(data), MAX_READ)
+            answer = await pool.driver.read_output(
+                Log(node.name, report.token, stream, path, 0, {}), len(data), MAX_READ
+            )
             data, size = data + answer.get("blob", b""), answer["size"]
         if size > len(data):
             data += b"\n[%d more bytes; use `jobdeck run` for output this large]\n" % (size - len(data))

@@ -105,19 +105,19 @@ class Fleet:
         for job, command in outgoing:
             assert job.site
             site = store.site(job.site)
+            if site.pool not in self.pools:  # of an ended job, whose pool has gone
+                continue
             pool = self.pools[site.pool]
             if isinstance(command, lifecycle.Start):
-                starts.setdefault((pool, site.node), []).append(self._launch(job))
+                starts.setdefault((pool, site.via), []).append(self._launch(job))
             else:  # placement runs last before a commit, so no order is about one of these starts
-                pool.driver.act(site.node, self._store.token(job), command)
+                pool.driver.act(site.via, self._store.token(job), command)
         for (pool, node), launches in starts.items():
             pool.driver.start(node, launches)
 
     def _launch(self, job: Job) -> Launch:
-        store = self._store
-        spec = store.spec_of(job)
-        options, key = spec.options, f"{spec.id}/{spec.lane}"
-        if address := self.controllers.get(options.get("service", "")):
-            options, key = {**options, "env": {**options.get("env", {}), **address}}, f"{key}/{address}"
-        context = store.context(spec.submit) if options.get("inherits") else None
-        return Launch(store.token(job), key, options, spec.submit, context, job.position, job.item)
+        launch = self._store.launch(job)
+        if address := self.controllers.get(launch.spec.get("service", "")):
+            spec = {**launch.spec, "env": {**launch.spec.get("env", {}), **address}}
+            return launch._replace(spec=spec, spec_key=f"{launch.spec_key}/{address}")
+        return launch

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import math
 import signal as signals
 from contextlib import suppress
@@ -11,12 +12,13 @@ from jobdeck.console.errors import NOT_ALL_SUCCEEDED, NOT_PERMITTED, JobdeckErro
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import Hub
 from jobdeck.console.hub.job import Job
+from jobdeck.console.hub.node import Node
 from jobdeck.console.hub.selection import require_one
 from jobdeck.console.states import ENDED
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.agent.questions import MAX_READ
 from jobdeck.drivers.agent.recording import Recording
-from jobdeck.drivers.protocol import Driver, DriverError
+from jobdeck.drivers.protocol import Driver, DriverError, Log
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.01, 0.25
 
@@ -38,7 +40,7 @@ def locate(hub: Hub, attempt: Job) -> tuple[Driver, str, str]:
         raise DriverError(f"pool {site.pool} is no longer in the config")
     return (
         hub.fleet.pools[site.pool].driver,
-        site.node,
+        site.via,
         hub.store.token(attempt),
     )
 
@@ -89,18 +91,19 @@ async def read_once(
     never_opened = attempt.cause in ("launch", "input")  # a file under that name is somebody else's
     if (
         never_opened
-        or attempt.state == "starting"
+        or attempt.state in ("starting", "held")
         or (stream == "stderr" and path == layout.output_path("stdout"))
     ):
         return answer
     start = attempt.detail("offsets", {}).get(stream, 0)
     try:
-        driver, node, _ = locate(hub, attempt)
+        driver, node, token = locate(hub, attempt)
         await hub.fleet.first_contact(lambda each: each.name == node)
-        return {**answer, **await driver.read_output(node, path, start, offset, size)}
+        log = Log(node, token, stream, path, start, json.loads(attempt.details or "{}"))
+        return {**answer, **await driver.read_output(log, offset, size)}
     except DriverError as error:
-        if attempt.placed and patient:
-            return {**answer, "offset": offset}
+        if patient and (attempt.placed or offset):  # an excerpt would not join up with what was read
+            return {**answer, "offset": offset, "complete": False}
         if attempt.placed or attempt.cause == "lost":
             raise JobdeckError(f"cannot read the log: {error}", NOT_ALL_SUCCEEDED) from None
         kept = hub.store.keepsake(attempt, stream) or b""
@@ -114,6 +117,17 @@ async def read_once(
             "blob": kept[offset:][:size],
             "excerpt": str(error),
         }
+
+
+def _agent_on_host(hub: Hub, attempt: Job) -> Node | None:
+    """One of our own nodes, if an engine runs the attempt there."""
+    host = hub.store.site(attempt.site or 0).node.partition(".")[0]
+    for node in hub.fleet.nodes():
+        if node.connection == "up" and node.info and not node.is_engine:
+            names = (node.name.rpartition("@")[2], node.info.facts["hostname"])
+            if host in (name.partition(".")[0] for name in names):
+                return node
+    return None
 
 
 async def samples(
@@ -130,9 +144,13 @@ async def samples(
     if chosen and chosen.placed:
         try:
             driver, node, token = locate(caller.hub, chosen)
-            if "tree" not in driver.capabilities:
-                raise DriverError("its pool does not show processes")
-            changes = await driver.read_samples(node, token, generation, count, fresh)
+            marker = chosen.detail("marker")
+            agent = marker and _agent_on_host(caller.hub, chosen)
+            if agent:
+                driver, node = caller.hub.fleet.pools[agent.pool].driver, agent.name
+            changes = await driver.read_samples(
+                node, token, generation, count, fresh, marker if agent else None
+            )
         except DriverError as error:
             raise JobdeckError(f"cannot see its processes: {error}", NOT_ALL_SUCCEEDED) from None
     elif chosen and (kept := caller.hub.store.keepsake(chosen, "recording")):
@@ -147,6 +165,7 @@ async def samples(
         "job": found.id,
         "attempt": chosen and chosen.attempt,
         "live": bool(chosen and chosen.placed),
+        "note": None,
         **times,
         **changes,
     }
@@ -174,7 +193,7 @@ async def process_tree(
         for key, depth in snapshot.parents_first()
     ]
     return {
-        **{key: answer[key] for key in ("job", "attempt", "live")},
+        **{key: answer[key] for key in ("job", "attempt", "live", "note")},
         "at": max(times, default=None),
         "processes": processes,
     }

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import CHUNK, Hub
 from jobdeck.console.hub.placement import Need
 from jobdeck.console.hub.planning import MAX_NAME, Entry
@@ -22,6 +21,8 @@ _JOB_COLUMNS = "id, spec, position, item, name, priority, state, blocked, lane, 
 
 
 class Provenance(NamedTuple):
+    actor: str
+    terminal: str | None = None
     folder: str | None = None
     environment: int | None = None
     batch: str | None = None
@@ -47,9 +48,9 @@ def acceptance(store: Store, submit_id: int) -> Message:
     return {**ids, "batch": submit.batch, "run": submit.run, "submit": submit_id}
 
 
-async def store_entries(caller: Caller, entries: list[Entry], provenance: Provenance) -> int:
+async def store_entries(hub: Hub, entries: list[Entry], provenance: Provenance) -> int:
     """Returns the submit's id. The caller holds `hub.submitting`."""
-    hub, store = caller.hub, caller.hub.store
+    store = hub.store
     submit_id = (store.value("SELECT max(id) FROM submits") or 0) + 1
     first = next_job = store.last_job + 1
     for entry in entries:
@@ -67,15 +68,15 @@ async def store_entries(caller: Caller, entries: list[Entry], provenance: Proven
     except BaseException:
         store.discard_unpublished()
         raise
-    folder, environment, batch, key, max_failures = provenance
+    actor, terminal, folder, environment, batch, key, max_failures = provenance
     run = (store.value("SELECT max(run) FROM submits WHERE batch = ?", (batch,)) or 0) + 1 if batch else None
     about = (
         batch,
         run,
         time.time(),
-        caller.actor,
+        actor,
         to_json(folder),
-        caller.terminal,
+        terminal,
         environment,
         key,
         max_failures,
@@ -95,7 +96,7 @@ async def store_entries(caller: Caller, entries: list[Entry], provenance: Proven
             hub.scheduler.wake_at(time.time())
     store.add_counts(counts)
     hub.dependencies.review_new(first)
-    hub.ledger.log("submit", format_ranges([(first, last)]), caller.actor)
+    hub.ledger.log("submit", format_ranges([(first, last)]), actor)
     return int(submit_id)
 
 

@@ -100,3 +100,4 @@ class Site(NamedTuple):
     epoch: str
     paths: Message
     facts: Message
+    via: str  # the driver's node: the same, except where that is an engine

@@ -127,9 +127,17 @@ class Ledger:
         self.outgoing += (Outgoing(self.placed[job], Order("recall")) for job in leases)
         self.request_commit()
 
-    def log(self, kind: str, detail: str | None, actor: str | None = None, node: str | None = None) -> None:
-        """An event that is about no single job."""
-        self._events.append((time.time(), kind, None, None, node, actor, detail and storable(detail)))
+    def log(
+        self,
+        kind: str,
+        detail: str | None,
+        actor: str | None = None,
+        node: str | None = None,
+        attempt: tuple[int, int] | tuple[None, None] = (None, None),
+        at: float | None = None,
+    ) -> None:
+        """An event other than a job's change of state. `attempt` is a job's id and the attempt's number."""
+        self._events.append((at or time.time(), kind, *attempt, node, actor, detail and storable(detail)))
         self.request_commit()
 
     def write(self) -> None:

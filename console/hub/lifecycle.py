@@ -69,10 +69,17 @@ class Place(NamedTuple):
     ahead: bool
 
 
+class Adopt(NamedTuple):
+    """An engine has it already."""
+
+    site: int
+
+
 class Heard(NamedTuple):
     report: Report
     jitter: float = 0.0  # from 0 to 1
     node: str | None = None  # its name, given only if the job could run on another
+    site: int | None = None  # where an engine has put it
 
 
 class OutOfReach(NamedTuple):
@@ -99,7 +106,7 @@ class BackoffOver(NamedTuple):
 
 Event = (
     Hold | Release | Retry | Kill | Move | Refund | Gate | GiveUp | Place | Heard | OutOfReach
-    | Resynced | Lost | Dependencies | BackoffOver
+    | Resynced | Lost | Adopt | Dependencies | BackoffOver
 )  # fmt: skip
 
 
@@ -140,6 +147,8 @@ def _transition(job: Job, options: Message, event: Event, now: float) -> Step:
                 state=state, attempt=job.attempt + 1, site=event.site, placed=True, reason=None
             )
             return placed, (Start(),)
+        case Adopt():
+            return job._replace(state="queued", attempt=1, site=event.site, placed=True), ()
         case Hold():
             return _hold(job, event)
         case Release():
@@ -175,7 +184,7 @@ def _transition(job: Job, options: Message, event: Event, now: float) -> Step:
 
 def _order_for(job: Job) -> Order:
     if job.pending in _ENDING:
-        return Order("end", job.serial, job.grace or 0.0)
+        return Order("end", job.serial, job.grace or 0.0, evict=job.pending == "evict")
     return Order("freeze" if job.pending == "hold" else "thaw", job.serial)
 
 
@@ -203,6 +212,8 @@ def _hold(job: Job, event: Hold) -> Step:
     _refuse_if_ending(job)
     if not job.placed:
         return job._replace(state="held", reason=event.why or job.reason), ()
+    if job.state == "held" and not job.pending:
+        return job, ()
     if event.evict:
         return _tell_node(job, "evict", event.grace)
     return (job, ()) if job.state == "frozen" and not job.pending else _tell_node(job, "hold")
@@ -211,10 +222,14 @@ def _hold(job: Job, event: Hold) -> Step:
 def _release(job: Job) -> Step:
     if job.pending == "move":
         return job, ()
+    if job.state in ENDED and job.detail("awaits_release"):
+        return job._replace(details=to_json({**json.loads(job.details or ""), "awaits_release": False})), (
+            Order("thaw"),
+        )
     _refuse_if_ending(job)
-    if job.state == "held":
+    if job.state == "held" and not job.placed:
         return job._replace(state="queued", reason=job.reason if job.not_before else None), ()
-    if job.state in ("frozen", "unknown") or job.pending:
+    if job.state in ("held", "frozen", "unknown") or job.pending:
         return _tell_node(job, "release")
     return job, ()
 
@@ -275,17 +290,22 @@ def _waiting(job: Job, state: str, reason: str | None = None) -> Job:
 
 def _heard(job: Job, options: Message, event: Heard, now: float) -> Step:
     report = event.report
+    if event.site:
+        job = job._replace(site=event.site)
     if report.phase == "ended":
         return _conclude(with_result(job, options, report), options, event, now)
     if report.phase == "returned":
         back = _waiting(job, "held" if job.pending in ("hold", "evict") else "queued")
         back = back._replace(attempt=job.attempt - 1, give_up_at=job.give_up_at)
         return (_killed_unstarted(back, options.get("why"), now) if job.pending == "kill" else back), ()
-    ending = job.pending in _ENDING
+    evicted = job.pending == "evict" and report.phase == "held" and report.serial >= job.serial
+    ending = job.pending in _ENDING and not evicted
+    waits = report.phase in ("queued", "held")
     return job._replace(
         state="stopping" if ending else report.phase,
         reason=report.reason,
-        started_at=job.started_at or report.started_at,
+        started_at=None if waits else job.started_at or report.started_at,
+        grace=job.grace if ending else None,
         details=to_json(report.details) if report.details else job.details,
         pending=job.pending if ending or report.serial < job.serial else None,
     ), ()
@@ -340,6 +360,8 @@ def _lost(job: Job, options: Message, event: Lost, now: float) -> Step:
 
 
 def _dependencies(job: Job, event: Dependencies, now: float) -> Job:
+    if job.placed:
+        return job
     if event.status == "broken":
         if job.blocked and job.state in ("queued", "held"):
             # A hold is remembered, so that a revived job does not start behind the operator's back.
@@ -349,6 +371,6 @@ def _dependencies(job: Job, event: Dependencies, now: float) -> Job:
         return job
     if job.state == "skipped":
         job = _waiting(job, "held" if job.details else "queued")
-    elif job.placed or job.state in ENDED:
+    elif job.state in ENDED:
         return job
     return job._replace(blocked=event.status != "met")

@@ -63,6 +63,10 @@ class Node:
         return Size(self.info.cpus, self.info.memory, self.info.gpus) if self.info else None
 
     @property
+    def is_engine(self) -> bool:
+        return self.info is not None and self.info.slots is not None
+
+    @property
     def cpus_used(self) -> int:
         return self.taken.cpus - self.cpus_leased
 
@@ -91,6 +95,9 @@ class Node:
             self.quick_finishes.popleft()
         leases = len(self.quick_finishes) - len(self.leases) if may_lease else 0
         free = whole.plus(self.taken, -1)
-        if free.cpus <= 0 and leases <= 0:
+        most = self.allowance
+        if self.info and self.info.slots is not None:
+            free, most = whole, self.info.slots - len(self.jobs)
+        if (free.cpus <= 0 and leases <= 0) or most <= 0:
             return None
-        return Room(free, self.name, whole, leases, self.labels, self.controllers, self.allowance)
+        return Room(free, self.name, whole, leases, self.labels, self.controllers, most)

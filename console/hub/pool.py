@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from jobdeck.console.hub.questions import Questions
 from jobdeck.console.hub.store import storable
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.agent.layout import split_token
-from jobdeck.drivers.model import Report
+from jobdeck.drivers.model import Outsider, Report, Underway
 from jobdeck.drivers.protocol import Driver, LinkDown, NodeInfo, PoolContext, PoolOptions, Question
 
 # For this long after a driver starts, requests wait for its nodes rather than hear "unknown".
@@ -49,6 +50,7 @@ class Surroundings:
     questions: Questions
     state_folder: Path
     node_timeout: Callable[[], float]
+    adopt: Callable[[Pool, Node, Sequence[Outsider], str | None], Awaitable[list[str | None]]]
     usage: dict[int, LiveUsage] = field(default_factory=dict)
 
 
@@ -60,6 +62,7 @@ class Pool:
         self.options = options
         self.removed = False
         self.trouble: str | None = None
+        self.machines: list[Message] = []
         self.nodes: dict[str, Node] = {}
         self.roomy: set[Node] = set()  # those that may have room; placement drops the ones that have none
         self.health = Health(surroundings.ledger, self.nodes, self.roomy)
@@ -152,14 +155,14 @@ class Pool:
     def observe(self, old: Job, new: Job, spec: Spec) -> None:
         site = self._ledger.store.site
         if old.placed and old.site:
-            node = self.node(site(old.site).node)
+            node = self.node(site(old.site).via)
             node.count(old, spec, -1)
             self.attempts.observe(new)
             if not new.placed:
                 self.roomy.add(node)
                 self._around.usage.pop(old.id, None)
         if new.placed and new.site:
-            node = self.node(site(new.site).node)
+            node = self.node(site(new.site).via)
             node.count(new, spec, +1)
             if not old.placed:
                 self.health.placed(node, new)
@@ -260,6 +263,26 @@ class Pool:
                 live = self._around.usage.setdefault(job_id, LiveUsage())
                 live.cpu_history.append(cpu_percent)
                 live.memory, live.cpu_seconds, live.peak_memory = int(memory), cpu_seconds, int(peak_memory)
+        self._around.changes.announce()
+
+    def underway(self, node: str) -> list[Underway]:
+        launch = self._ledger.store.launch
+        return [
+            Underway(launch(job), job.state, json.loads(job.details or "{}"))
+            for job in self.jobs_on(self.node(node))
+        ]
+
+    async def adopt(
+        self, node: str, outsiders: Sequence[Outsider], batch: str | None = None
+    ) -> list[str | None]:
+        # Shielded, as half a submit must not be left behind when the driver stops.
+        return await asyncio.shield(self._around.adopt(self, self.node(node), outsiders, batch))
+
+    def attempt_event(self, token: str, kind: str, detail: str | None, at: float | None = None) -> None:
+        self._ledger.log(kind, detail, attempt=split_token(token), at=at)
+
+    def machines_seen(self, machines: list[Message]) -> None:
+        self.machines = machines
         self._around.changes.announce()
 
     def pool_trouble(self, reason: str | None) -> None:

@@ -61,15 +61,15 @@ async def prune_ranges(
 def _own_paths(hub: Hub, job: Job, files: bool) -> Iterator[tuple[tuple[str, str, str | None], str, bool]]:
     """The pool, node and user to ask, a path, and whether it is a folder."""
     options = hub.store.spec(job.spec).options
-    for attempt in hub.store.attempts(job) if job.attempt else ():
+    for attempt in hub.store.attempts(job) if job.attempt and "external" not in options else ():
         assert attempt.site
         site, layout = hub.store.site(attempt.site), hub.store.layout(attempt)
         for stream in ("stdout", "stderr"):
-            wrote = attempt.cause == "lost" or hub.store.keepsake(attempt, stream)
+            wrote = attempt.cause == "lost" or attempt.detail("engine") or hub.store.keepsake(attempt, stream)
             if wrote and stream not in options:
-                yield (site.pool, site.node, None), f"{layout.log_stem}.{stream[3:]}", False
+                yield (site.pool, site.via, None), f"{layout.log_stem}.{stream[3:]}", False
         if files and layout.fresh_folder:
-            yield (site.pool, site.node, options.get("user")), layout.workdir, True
+            yield (site.pool, site.via, options.get("user")), layout.workdir, True
 
 
 async def _remove_from_nodes(hub: Hub, jobs: list[Job], files: bool) -> dict[int, str]:

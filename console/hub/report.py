@@ -68,9 +68,19 @@ class _Group:
         }
 
 
+def _engine_site(job: Job) -> str | None:
+    site: str | None = job.detail("engine", {}).get("site")
+    return site
+
+
 def _memberships(hub: Hub, job: Job) -> list[tuple[str, str | None]]:
     submit = hub.store.submit(hub.store.spec(job.spec).submit)
-    groups = [("total", None), ("batches", submit.batch and f"{submit.batch}@{submit.run}")]
+    groups: list[tuple[str, str | None]] = [
+        ("total", None),
+        ("batches", submit.batch and f"{submit.batch}@{submit.run}"),
+    ]
+    if site := _engine_site(job):
+        groups.append(("sites", site))
     return [*groups, ("nodes", hub.store.site(job.site).node)] if job.site and not job.leased else groups
 
 
@@ -78,16 +88,23 @@ async def report(caller: Caller, selector: list[str]) -> Message:
     """Each job counts with its newest attempt. Jobs of no batch form the batch named null."""
     hub = caller.hub
     groups: dict[tuple[str, str | None], _Group] = {}
-    of_kind: dict[tuple[int, int | None, bool], list[_Group]] = {}
-    async for chunk in in_chunks(hub, require_targets(caller, selector or ["all"]), 4 * CHUNK):
+    of_kind: dict[tuple[object, ...], list[_Group]] = {}
+    async for chunk in in_chunks(
+        hub, require_targets(caller, selector or ["all"], outsiders=True), 4 * CHUNK
+    ):
         for job, count in chunk:
-            kind = (job.spec, job.site, job.leased)
+            kind = (job.spec, job.site, job.leased, _engine_site(job))
             if kind not in of_kind:
                 of_kind[kind] = [groups.setdefault(key, _Group()) for key in _memberships(hub, job)]
             for group in of_kind[kind]:
                 group.add(job, count)
     names = {str(code): name for code, name in hub.config.exit_codes.items()}
-    result: Message = {"total": groups.pop(("total", None)).to_message(names), "batches": [], "nodes": []}
+    result: Message = {
+        "total": groups.pop(("total", None)).to_message(names),
+        "batches": [],
+        "sites": [],
+        "nodes": [],
+    }
     for (kind_of_group, name), group in sorted(groups.items(), key=lambda pair: pair[0][1] or ""):
         result[kind_of_group].append({"name": name, **group.to_message(names)})
     return result

@@ -84,6 +84,8 @@ async def _grow(caller: Caller, name: str, count: int, members: list[Job], contr
     definition = json.loads(stored)
     held = bool(members) and all(job.state in ("held", "frozen") for job in members)
     entries = service_entries(hub, definition, count, with_controller=controller is None, held=held)
-    await store_entries(caller, entries, Provenance(folder=definition["folder"], environment=environment))
+    await store_entries(
+        hub, entries, Provenance(caller.actor, caller.terminal, definition["folder"], environment)
+    )
     hub.store.execute("UPDATE services SET reason = NULL WHERE name = ?", (name,))
     hub.services.review(name)

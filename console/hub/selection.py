@@ -59,7 +59,8 @@ def _intersect(left: Ranges, right: Ranges) -> Ranges:
 class Selection:
     """Ids, `last` and batches come down to `ranges`; the other terms make up `filter`."""
 
-    def __init__(self, caller: Caller, words: list[str]) -> None:
+    def __init__(self, caller: Caller, words: list[str], outsiders: bool = True) -> None:
+        """Without `outsiders`, jobs from outside match only by id or by `external=`."""
         self._hub = caller.hub
         self._store = caller.hub.store
         selector = selectors.parse(words)
@@ -76,6 +77,9 @@ class Selection:
             else:
                 condition = self._condition(term)
                 conditions.append(_within("({}) IS NOT 1", condition) if term.negated else condition)
+        named = selector.ids or any(term.key == "external" for term in selector.terms)
+        if not outsiders and not named and self._store.value("SELECT 1 FROM outsiders"):
+            conditions.append(self._condition(Term("external", ["false"], False)))
         self.filter = _join("AND", conditions)
 
     @property
@@ -98,6 +102,11 @@ class Selection:
             )
             lone = Condition("jobs.position IS NOT NULL")
             return _join("OR", [_like("jobs.name", values), _join("AND", [lone, sweeps])])
+        if key == "external":
+            external = "jobs.spec IN (SELECT job FROM outsiders)"
+            return _join(
+                "OR", [Condition(external if each == "true" else f"NOT {external}") for each in values]
+            )
         if key == "service":
             return _within("jobs.spec IN (SELECT id FROM specs WHERE {})", _like("service", values))
         if key == "pool":
@@ -166,10 +175,10 @@ async def in_chunks(hub: Hub, ranges: Ranges, size: int) -> AsyncIterator[list[t
         yield chunk
 
 
-def require_targets(caller: Caller, words: list[str]) -> Ranges:
+def require_targets(caller: Caller, words: list[str], outsiders: bool = False) -> Ranges:
     if not words:
         raise JobdeckError("say which jobs: ids, last, all, or terms such as state=failed")
-    targets = Selection(caller, words).targets()
+    targets = Selection(caller, words, outsiders).targets()
     if not targets:
         hint = "; nothing was submitted from this terminal" if words == ["last"] else ""
         raise JobdeckError(f"no job matches {' '.join(words)[:200]}{hint}")
@@ -177,7 +186,7 @@ def require_targets(caller: Caller, words: list[str]) -> Ranges:
 
 
 def require_one(caller: Caller, job: int | str) -> Job:
-    targets = require_targets(caller, [str(job)])
+    targets = require_targets(caller, [str(job)], outsiders=True)
     found = caller.hub.store.job(targets[0][0])
     if selectors.count(targets) > 1 or found is None:
         raise JobdeckError(f"{job} matches {selectors.count(targets):,} jobs; give one id")

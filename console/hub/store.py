@@ -13,7 +13,7 @@ from jobdeck.console.hub.job import FIXED_COLUMNS, Job, Site, Spec, Submit
 from jobdeck.console.hub.placement import Need
 from jobdeck.drivers.agent.frames import Message, to_json
 from jobdeck.drivers.agent.layout import AttemptLayout, make_token
-from jobdeck.drivers.model import Report
+from jobdeck.drivers.model import Launch, Report
 from jobdeck.drivers.protocol import NodeInfo
 
 _JOB_COLUMNS = ", ".join(f"jobs.{name}" for name in Job._fields)
@@ -86,11 +86,21 @@ class Store:
     def token(self, job: Job) -> str:
         return make_token(self.hub_id, job.id, job.attempt)
 
+    def launch(self, job: Job) -> Launch:
+        spec = self.spec_of(job)
+        context = self.context(spec.submit) if spec.options.get("inherits") else None
+        key = f"{spec.id}/{spec.lane}"
+        return Launch(self.token(job), key, spec.options, spec.submit, context, job.position, job.item)
+
     def layout(self, attempt: Job) -> AttemptLayout:
         assert attempt.site
         spec = self.spec(attempt.spec)
         folder = self.submit(spec.submit).folder if spec.options.get("inherits") else None
-        site = {**self.site(attempt.site).paths, **attempt.detail("site", {})}
+        site = {
+            **self.site(attempt.site).paths,
+            **attempt.detail("site", {}),
+            "paths": attempt.detail("paths", {}),
+        }
         return AttemptLayout(site, spec.options, folder, self.token(attempt), attempt.position, attempt.item)
 
     def job(self, job_id: int) -> Job | None:
@@ -161,11 +171,13 @@ class Store:
             "INSERT INTO counts VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs", rows
         )
 
-    def site_of(self, pool: str, node: str, info: NodeInfo) -> int:
-        key = (pool, node, info.epoch, to_json(info.site))
+    def site_of(self, pool: str, node: str, info: NodeInfo, host: str | None = None) -> int:
+        key = (pool, host or node, info.epoch, to_json(info.site))
         known = self.value("SELECT id FROM sites WHERE (pool, node, epoch, paths) = (?, ?, ?, ?)", key)
-        insert = "INSERT INTO sites (pool, node, epoch, paths, facts) VALUES (?, ?, ?, ?, ?)"
-        return int(known or self.execute(insert, (*key, to_json(info.facts))).lastrowid or 0)
+        insert = "INSERT INTO sites (pool, node, epoch, paths, facts, via) VALUES (?, ?, ?, ?, ?, ?)"
+        return int(
+            known or self.execute(insert, (*key, to_json({} if host else info.facts), node)).lastrowid or 0
+        )
 
     def _spec(self, spec: int) -> Spec:
         query = "SELECT submit, last_job, pool, lane, options FROM specs WHERE id = ?"
@@ -193,9 +205,9 @@ class Store:
         return Submit._make((*columns, json.loads(folder)))
 
     def _site(self, site: int) -> Site:
-        query = "SELECT pool, node, epoch, paths, facts FROM sites WHERE id = ?"
-        pool, node, epoch, paths, facts = self.execute(query, (site,)).fetchone()
-        return Site(site, pool, node, epoch, json.loads(paths), json.loads(facts))
+        query = "SELECT pool, node, epoch, paths, facts, via FROM sites WHERE id = ?"
+        pool, node, epoch, paths, facts, via = self.execute(query, (site,)).fetchone()
+        return Site(site, pool, node, epoch, json.loads(paths), json.loads(facts), via)
 
     def _context(self, submit: int) -> Message | None:
         query = "SELECT context FROM environments WHERE id = (SELECT environment FROM submits WHERE id = ?)"

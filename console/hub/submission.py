@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.hub.caller import Caller
-from jobdeck.console.hub.core import CHUNK
+from jobdeck.console.hub.core import CHUNK, Hub
 from jobdeck.console.hub.intake import Provenance, acceptance, store_entries, store_environment
 from jobdeck.console.hub.masking import masked
 from jobdeck.console.hub.placement import Need
@@ -16,8 +16,8 @@ from jobdeck.console.hub.store import storable
 from jobdeck.console.hub.views import public_options
 from jobdeck.console.schema import convert
 from jobdeck.drivers.agent.frames import Message, to_json
-from jobdeck.drivers.agent.layout import fill, sweep_values
-from jobdeck.drivers.model import MAX_SWEEP, Positive
+from jobdeck.drivers.agent.layout import fill, make_token, sweep_values
+from jobdeck.drivers.model import MAX_SWEEP, Launch, Positive
 
 _PREVIEWED = 1000
 
@@ -66,7 +66,10 @@ async def submit(
         if total > MAX_SWEEP or not (total or definitions):
             raise JobdeckError(f"a submit has from 1 to {MAX_SWEEP:,} jobs", path=("jobs",))
         if dry_run:
-            return {"count": total, "entries": [_preview(entry, folder) for entry in entries[:_PREVIEWED]]}
+            return {
+                "count": total,
+                "entries": [_preview(hub, entry, context) for entry in entries[:_PREVIEWED]],
+            }
         if earlier := _earlier(caller, key):
             return earlier
         specs = [*(entry.options for entry in entries), *(each["specs"][0] for each in definitions.values())]
@@ -77,8 +80,10 @@ async def submit(
         )
         accepted: Message = {"first": None, "last": None, "count": 0, "batch": batch}
         if entries:
-            provenance = Provenance(folder, environment, batch and storable(batch), key, most)
-            accepted = acceptance(store, await store_entries(caller, entries, provenance))
+            provenance = Provenance(
+                caller.actor, caller.terminal, folder, environment, batch and storable(batch), key, most
+            )
+            accepted = acceptance(store, await store_entries(hub, entries, provenance))
         for name, definition in definitions.items():
             store.execute(
                 "INSERT OR REPLACE INTO services VALUES (?, ?, ?, NULL)",
@@ -93,19 +98,23 @@ def _earlier(caller: Caller, key: str | None) -> Message | None:
     return {**acceptance(caller.hub.store, submit_id), "existing": True} if submit_id else None
 
 
-def _preview(entry: Entry, folder: str | None) -> Message:
+def _preview(hub: Hub, entry: Entry, context: Message | None) -> Message:
     options = entry.options
     position = options.get("array", [1])[0] if entry.is_sweep else None
     values = sweep_values(options, 0, position, entry.items[0] if entry.items else None)
     values.pop("id", None)  # not known yet
     command = options["command"]
     need = Need.of(options)
+    context = context if options.get("inherits") else None
+    token = make_token(hub.store.hub_id, hub.store.last_job + 1, 1)
+    first = Launch(token, "", options, 0, context, position, entry.items[0] if entry.items else None)
     return {
         "name": entry.name,
         "count": entry.size,
         "pool": entry.pool.name,
         "nodes": [node.name for node in entry.pool.nodes.values() if node.could_fit(need)],
         "first_command": command if isinstance(command, str) else [fill(word, values) for word in command],
-        "inherits_from": folder if options.get("inherits") else None,
+        "inherits_from": context and context["folder"],
+        "engine_text": entry.pool.driver.preview(first, entry.size),
         "spec": {**public_options(options), **({"env": masked(options["env"])} if "env" in options else {})},
     }

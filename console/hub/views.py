@@ -21,7 +21,17 @@ from jobdeck.drivers.units import format_duration, format_size
 
 MAX_PAGE = 5000
 _HARDWARE = ("hostname", "architecture", "kernel", "processor", "cpus", "memory", "gpus")
-_INTERNAL = ("inherits", "origin", "sweep", "controller", "controlled", "container_engine", "faults", "why")
+_INTERNAL = (
+    "inherits",
+    "origin",
+    "sweep",
+    "controller",
+    "controlled",
+    "container_engine",
+    "faults",
+    "external",
+    "why",
+)
 # What a watcher sees of a spec, unless the config shows it arguments too.
 _PUBLIC = (
     "name", "pool", "node", "cpus", "memory", "gpus", "env", "label", "priority", "retries", "timeout",
@@ -43,8 +53,9 @@ class Describer:
         submit = self._store.submit(spec.submit)
         row = {"id": job.id, "name": job.name, **self.attempt(job)}
         row.update(pool=spec.pool, batch=submit.batch, submitted_at=submit.at, pending_action=job.pending)
+        row["external"] = "external" in spec.options
         if job.state in ("queued", "held"):
-            row["reason"] = self._why_waiting(job, spec)
+            row["reason"] = (job.placed and job.reason) or self._why_waiting(job, spec)
             row.update(node=None, attempt=job.attempt - job.leased)
         return row
 
@@ -149,7 +160,7 @@ def _particulars(caller: Caller, attempt: Job) -> Message:
     facts = hub.store.site(attempt.site).facts
     return {
         "core_dumped": attempt.detail("core_dumped", False),
-        **{key: attempt.detail(key) for key in ("cores", "gpus", "port")},
+        **{key: attempt.detail(key) for key in ("cores", "gpus", "port", "engine")},
         **{key: attempt.detail(key) if caller.sees_arguments else None for key in ("inputs", "outputs")},
         "hardware": {key: facts.get(key) for key in _HARDWARE},
     }
@@ -166,6 +177,7 @@ def show(caller: Caller, job: int | str) -> Message:
     return {
         **describer.job(found),
         "batch_run": submit.run,
+        "engine": found.detail("engine"),
         "submitted_by": submit.actor,
         "index": found.position,
         "item": values.get("item") if caller.sees_arguments else None,
@@ -204,17 +216,19 @@ def _visible_spec(caller: Caller, spec: Spec) -> Message:
 
 def _describe_node(node: Node) -> Message:
     load = node.loads[-1] if node.loads and node.connection == "up" else {}
+    info = None if node.is_engine else node.info  # an engine's size is only a bound on one job
     return {
+        "via": None,
         "name": node.name,
         "pool": node.pool,
         "state": node.state,
         "reason": node.why,
-        "cpus": node.info.cpus if node.info else None,
+        "cpus": info.cpus if info else None,
         "cpus_used": node.cpus_used,
-        "gpus": node.info.gpus if node.info else None,
+        "gpus": info.gpus if info else None,
         "gpus_used": node.taken.gpus,
         "labels": dict(node.labels),
-        "memory": node.info.memory if node.info else None,
+        "memory": info.memory if info else None,
         "memory_used": load.get("memory"),
         "cpu_percent": load.get("cpu_percent"),
         "jobs": len(node.jobs) - len(node.leases),
@@ -225,7 +239,21 @@ def _describe_node(node: Node) -> Message:
 async def nodes(caller: Caller, settled: bool = False) -> list[Message]:
     """With `settled`, a hub that has just started first gives its nodes a moment to answer."""
     await caller.hub.fleet.first_contact(lambda node: settled)
-    return list(map(_describe_node, caller.hub.fleet.nodes()))
+    rows = []
+    for each in caller.hub.fleet.nodes():
+        rows.append(row := _describe_node(each))
+        if each.is_engine and each.connection == "up":
+            blank: Message = {
+                **dict.fromkeys(row),
+                "pool": each.pool,
+                "labels": {},
+                "changed_at": each.changed_at,
+            }
+            rows += (
+                {**blank, "cpus_used": 0, "jobs": 0, **machine, "via": each.name}
+                for machine in caller.hub.fleet.pools[each.pool].machines
+            )
+    return rows
 
 
 def find_nodes(hub: Hub, pattern: str, pool: str | None = None) -> list[Node]:

@@ -80,6 +80,10 @@ class AttemptLayout:
         if spec.get("cwd"):
             self.workdir = os.path.join(folder or site["home"], self.fill(spec["cwd"]))
 
+        self._given: dict[str, str] = site.get("paths", {})  # by an engine, for a job from outside
+        self.workdir = self._given.get("workdir", self.workdir)
+        self.fresh_folder &= "workdir" not in self._given
+
     def fill(self, text: str) -> str:
         return fill(text, self.values)
 
@@ -94,7 +98,7 @@ class AttemptLayout:
     def output_path(self, stream: str) -> str:
         if stream == "stderr" and self._spec.get("merge_stderr"):
             stream = "stdout"
-        return self.named_path(stream) or f"{self.log_stem}.{stream[3:]}"
+        return self._given.get(stream) or self.named_path(stream) or f"{self.log_stem}.{stream[3:]}"
 
     def sent(self) -> list[tuple[str, str]]:
         """Each source on the hub's machine, with its name in the job's folder."""

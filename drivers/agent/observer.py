@@ -10,6 +10,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from . import tree
 from .frames import Message
 from .gpus import GpuMeter
 from .recording import Recording
@@ -18,6 +19,7 @@ from .spool import Spool, remove, write_atomically
 
 _SAVE_SECONDS = 30.0
 _YOUNGEST_SAMPLED = 0.2
+_GUEST_SECONDS = 600.0
 _OOM_BLAME_SECONDS = 2.0
 
 
@@ -65,6 +67,7 @@ class Observer:
         self._meter: GpuMeter | None = None
         self._oom = OomWitness()
         self._saved_at = dict.fromkeys(spool.recorded_tokens(), 0.0)
+        self._guests: dict[str, float] = {}  # with when each was last asked about
         self._abandoned: set[str] = set()
 
     def watch(self, report: Message, keeper: int, grant: Message) -> None:
@@ -78,7 +81,15 @@ class Observer:
             )
             if "gpus" in grant:
                 self._gpus[token] = grant["gpus"]
-        self.watches[token].container = report.get("container")
+        self.watches[token].outside_root = report.get("container")
+
+    def watch_guest(self, token: str, marker: str) -> None:
+        """A job that an engine runs on this machine, for as long as somebody keeps asking about it."""
+        if token not in self.watches and (first := tree.first_with_variable(marker)):
+            started = time.monotonic() - tree.age(first)
+            self.watches[token] = Watch(0, started, 0.0, 0, Recording())
+            self.watches[token].outside_root = first.pid
+        self._guests[token] = time.monotonic()
 
     def _saved_recording(self, token: str) -> Recording:
         try:
@@ -111,6 +122,11 @@ class Observer:
     def sample(self, keepers: Collection[int], only: str | None) -> list[str]:
         """Returns the tokens of those over their memory limit."""
         now = time.monotonic()
+        for token, asked_at in list(self._guests.items()):
+            if now - asked_at > _GUEST_SECONDS:
+                del self._guests[token]
+                self.watches.pop(token, None)
+                self.forget(token)
         due = {
             token: watch
             for token, watch in self.watches.items()

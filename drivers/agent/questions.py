@@ -58,7 +58,11 @@ class Questions:
         finally:
             os.close(descriptor)
 
-    def _samples(self, token: str, generation: int | None, count: int, fresh: bool) -> Message:
+    def _samples(
+        self, token: str, generation: int | None, count: int, fresh: bool, marker: str | None
+    ) -> Message:
+        if marker:
+            self._attempts.observer.watch_guest(token, marker)
         watch = self._attempts.observer.watches.get(token)
         if watch is None:
             return Recording().changes()

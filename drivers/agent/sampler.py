@@ -38,7 +38,7 @@ class Watch:
         self, keeper: int, started: float, earlier_cpu: float, limit: int, recording: Recording
     ) -> None:
         self.keeper = keeper
-        self.container: int | None = None  # the first process of one that is not below the keeper
+        self.outside_root: int | None = None  # of a tree that is not below the keeper, as in Docker
         self.gpu_usage: tuple[float | None, int | None] = (None, None)
         self.started = started
         self.limit = limit
@@ -154,7 +154,7 @@ def _proportional_size(tracked: _Tracked) -> int:
         return 0
 
 
-def _track_container(watch: Watch, first: int) -> None:
+def _track_outside(watch: Watch, first: int) -> None:
     root = tree.read_process(first)
     for process in [root, *tree.descendants(first)] if root else ():
         watch.tracked.setdefault(process.pid, _Tracked(process))
@@ -173,10 +173,10 @@ class Sampler:
         if newest_pid != self._newest_pid or not self._watched.issuperset(watches):
             self._newest_pid = newest_pid
             self._watched = set(watches)
-            self._discover({watch.keeper: watch for watch in watches}, keepers)
+            self._discover({watch.keeper: watch for watch in watches if watch.keeper}, keepers)
         for watch in watches:
-            if watch.container:
-                _track_container(watch, watch.container)
+            if watch.outside_root:
+                _track_outside(watch, watch.outside_root)
         now = time.monotonic()
         for watch in watches:
             watch.sample(now)

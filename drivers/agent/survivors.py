@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import signal
-from pathlib import Path
 
 from . import tree
 from .layout import TOKEN_VARIABLE
@@ -12,7 +11,7 @@ from .layout import TOKEN_VARIABLE
 
 class Survivors:
     def __init__(self, token: str, main: list[int] | None, sampled: set[tuple[int, int]]) -> None:
-        self._variable = f"{TOKEN_VARIABLE}={token}".encode()
+        self._variable = f"{TOKEN_VARIABLE}={token}"
         self._main_pid, self._main_start = main or (-1, 0)
         self._known = sampled
 
@@ -30,7 +29,7 @@ class Survivors:
                 process.ppid == os.getpid()
                 or process.identity in self._known
                 or (process.session == self._main_pid and not reused)
-                or self._has_token(process.pid)
+                or tree.has_variable(process.pid, self._variable)
             )
         ]
         below = tree.generations((process.pid for process in roots), processes)
@@ -38,9 +37,3 @@ class Survivors:
         self._known.update(process.identity for process in left)
         tree.send(left, signal.SIGKILL)
         return left
-
-    def _has_token(self, pid: int) -> bool:
-        try:
-            return self._variable in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-        except OSError:
-            return False

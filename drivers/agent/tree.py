@@ -84,6 +84,23 @@ def all_processes() -> list[Process]:
     return [process for process in found if process]
 
 
+def has_variable(pid: int, entry: str) -> bool:
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as file:
+            return os.fsencode(entry) in file.read().split(b"\0")
+    except OSError:
+        return False
+
+
+def first_with_variable(entry: str) -> Process | None:
+    marked = (process for process in all_processes() if has_variable(process.pid, entry))
+    return min(marked, key=lambda process: (process.start, process.pid), default=None)
+
+
+def age(process: Process) -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - process.start / _TICKS
+
+
 def generations(roots: Iterable[int], processes: list[Process] | None = None) -> list[list[Process]]:
     """The living descendants of `roots`: children, then grandchildren, and so on."""
     children: dict[int, list[Process]] = {}

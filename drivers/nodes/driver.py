@@ -12,13 +12,13 @@ from jobdeck.drivers.nodes import checks, transfers
 from jobdeck.drivers.nodes.link import Channel, Link
 from jobdeck.drivers.nodes.options import NodeOptions
 from jobdeck.drivers.nodes.session import Session
-from jobdeck.drivers.protocol import Capability, Finding, LinkDown, NodeInfo, PoolContext, Workplace
+from jobdeck.drivers.protocol import Capability, Finding, LinkDown, Log, NodeInfo, PoolContext, Workplace
 
 _DISMISS_SECONDS = 5.0
 
 
 class NodeDriver:
-    capabilities: frozenset[Capability] = frozenset({"freeze", "tree", "lease", "exec"})
+    capabilities: frozenset[Capability] = frozenset({"freeze", "lease", "exec"})
 
     def __init__(self, link: Link, options: NodeOptions, context: PoolContext) -> None:
         self._link = link
@@ -67,14 +67,26 @@ class NodeDriver:
             raise LinkDown(f"{node} is out of reach")
         return self._sessions[node]
 
-    async def read_output(self, node: str, path: str, start: int, offset: int, size: int) -> Message:
-        return await self._session(node).ask("read", path=path, start=start, offset=offset, size=size)
+    def preview(self, launch: Launch, count: int) -> None:
+        return None
+
+    async def read_output(self, log: Log, offset: int, size: int) -> Message:
+        return await self._session(log.node).ask(
+            "read", path=log.path, start=log.start, offset=offset, size=size
+        )
 
     async def read_samples(
-        self, node: str, token: str, generation: int | None, count: int, fresh: bool
+        self,
+        node: str,
+        token: str,
+        generation: int | None,
+        count: int,
+        fresh: bool,
+        marker: str | None = None,
     ) -> Message:
-        return await self._session(node).ask(
-            "samples", token=token, generation=generation, count=count, fresh=fresh
+        ask = self._session(node).ask
+        return await ask(
+            "samples", token=token, generation=generation, count=count, fresh=fresh, marker=marker
         )
 
     async def signal_process(self, node: str, token: str, pid: int, signal: str) -> Message:

@@ -43,6 +43,8 @@ class NodeOptions(PoolOptions):
         return labels
 
     def prepare(self, spec: Message) -> Message:
+        if "engine" in spec:
+            raise Unsupported("engine", "its pool has no engine; this is for HTCondor, Slurm and ECS")
         if "user" in spec and not any(fnmatchcase(spec["user"], each) for each in self.allow_users):
             text = f"its pool does not allow running as {spec['user']}; list the user under allow_users"
             raise Unsupported("user", text, forbidden=True)

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,7 @@ PACKAGES = {
     "tmux": "tmux",
     "xz": "xz-utils",
 }
+ENGINES = ("htcondor", "slurm", "moto", "hyperflow")
 SEARCH_PATH = os.pathsep.join([f"{TOOLS}/bin", os.environ["PATH"], "/usr/sbin", "/sbin"])
 
 
@@ -112,6 +114,8 @@ def main():
         _try_to_fetch("Python 3.9", lambda: _fetch_from_conda("python3.9", "python=3.9"))
     if not find("apptainer"):
         _try_to_fetch("Apptainer", _fetch_apptainer)
+    for engine in ENGINES if "--engines" in sys.argv else ():
+        _try_to_fetch(engine, import_module(f"tests.servers.{engine}").provide)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""HyperFlow's job executor, its workflows in the console, and its workflow files."""
