@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
+from itertools import pairwise
 
 from jobdeck.console import VERSION
 from jobdeck.console.hub import board_failures, board_matches, board_wall, board_window
 from jobdeck.console.hub.caller import Caller
+from jobdeck.console.hub.node import HISTORY
 from jobdeck.console.hub.views import show, warnings
 from jobdeck.drivers.agent.frames import Message
 
@@ -38,6 +41,20 @@ def summary(caller: Caller) -> Message:
     }
 
 
+def cpu_history(caller: Caller) -> list[float]:
+    """Of all nodes together, for each of the last seconds."""
+    now = time.time()
+    busy: dict[int, float] = defaultdict(float)
+    cpus: dict[int, int] = defaultdict(int)
+    for node in caller.hub.fleet.nodes():
+        size = node.info.cpus if node.info else 0
+        for earlier, load in pairwise(node.loads):
+            for age in range(int(now - load["at"]), min(int(now - earlier["at"]), HISTORY)):
+                busy[age] += load["cpu_percent"] * size
+                cpus[age] += size
+    return [round(busy[age] / cpus[age], 1) for age in sorted(cpus, reverse=True) if cpus[age]]
+
+
 def template(caller: Caller, job: int) -> Message:
     """What it takes to launch a job again. `folder` is the submitter's, where the job inherited it."""
     store = caller.hub.store
@@ -60,6 +77,7 @@ def launches(caller: Caller) -> list[Message]:
 
 READS: dict[str, Callable[..., object]] = {
     "clock": clock,
+    "cpu_history": cpu_history,
     "failures": board_failures.failures,
     "launches": launches,
     "matching": board_matches.matching,

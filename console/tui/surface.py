@@ -16,7 +16,7 @@ from textual.worker import Worker
 
 from jobdeck.console.errors import JobdeckError, suggest
 from jobdeck.console.preferences import Preferences
-from jobdeck.console.tui.feeds import Feeds, Work
+from jobdeck.console.tui.feeds import Changed, Feeds, Source, Work
 from jobdeck.console.tui.link import HubLink
 from jobdeck.console.tui.themes import Palette, load_themes
 from jobdeck.console.tui.widgets.canvas import Canvas
@@ -27,6 +27,19 @@ from jobdeck.drivers.agent.frames import Message
 _TICK_SECONDS = 1.0
 _ATTENTIVE_SECONDS = 2.0  # for this long after a key, changes show at once and not with the tick
 _SHORTEST_FRAME = 0.03
+
+
+class _FleetLoad(Source):
+    """The hub gives the past once, and each tick adds the present."""
+
+    def __init__(self) -> None:
+        self.percents: deque[float] = deque(maxlen=300)
+
+    async def follow(self, link: HubLink, changed: Changed) -> None:
+        past = await link.call("cpu_history")
+        self.percents.clear()
+        self.percents.extend(past)
+        changed(False)
 
 
 class Surface(App[None], inherit_bindings=False):
@@ -47,7 +60,8 @@ class Surface(App[None], inherit_bindings=False):
         self.theme_name = theme if theme in self.themes else "dark"
         self.canvas = Canvas(Palette(self.themes[self.theme_name], self._coloured), preferences.ascii)
         self.summary: Message | None = None
-        self.cpu_history: deque[float] = deque(maxlen=300)
+        self._load = _FleetLoad()
+        self.cpu_history = self._load.percents
         self._touched_at = self._drawn_at = -math.inf
         self._redrawing: asyncio.TimerHandle | None = None
 
@@ -114,5 +128,6 @@ class Surface(App[None], inherit_bindings=False):
         self._redrawing, self._drawn_at = None, time.monotonic()
         if self.is_running:
             self.summary = self.feeds.read("summary").value
+            self.feeds.use(self._load)
             self.canvas.show(self.draw(*self.size))
             self.feeds.drop_unused()

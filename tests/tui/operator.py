@@ -63,6 +63,10 @@ class Operator:
     async def sees(self, *texts):
         await self.until(lambda: (shown := self.text) and all(text in shown for text in texts))
 
+    async def reads(self, text):
+        """However it was wrapped, as happens to a message that holds a path."""
+        await self.until(lambda: text.replace(" ", "") in re.sub(r"[\s│]", "", self.text))
+
     async def matches(self, pattern):
         return await self.until(lambda: re.search(pattern, self.text))
 

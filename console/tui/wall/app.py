@@ -32,7 +32,6 @@ from jobdeck.console.tui.widgets.lines import (
     tinted,
 )
 from jobdeck.console.tui.widgets.meters import percent
-from jobdeck.console.tui.widgets.node_map import choose_tile, rows_needed
 from jobdeck.console.tui.widgets.panel import MARGIN, notice, panel
 from jobdeck.console.tui.widgets.process_charts import usage_chart
 from jobdeck.drivers.agent.frames import Message
@@ -139,10 +138,7 @@ class WallApp(Surface):
         return [*panels.batches_panel(batches, width, upper), *below]
 
     def _fleet(self, width: int, height: int) -> list[Line]:
-        nodes, inner = self._known_nodes, width - MARGIN
-        troubles = min(sum(node["state"] != "up" for node in nodes), height // 5)
-        needed = rows_needed(nodes, choose_tile(nodes, inner, height - 2 - troubles), inner) + 2 + troubles
-        upper = needed if height - needed >= 6 else height
+        above = panels.nodes_panel(self._known_nodes, width, height)
         loads = list(self.cpu_history)
         times = range(1 - len(loads), 1)
         chart = Chart(
@@ -154,13 +150,12 @@ class WallApp(Surface):
             0,
             begins=-len(loads),
         )
-        return [*panels.nodes_panel(nodes, width, upper), *chart_panel(chart, width, height - upper)]
+        return [*above, *chart_panel(chart, width, height - len(above))]
 
     def _busiest(self, width: int, height: int) -> list[Line]:
         across = max(1, min(3, width // 60))
-        jobs = sorted(
-            self._overview["busiest"][: across * max(1, min(2, height // 7))], key=lambda job: job["id"]
-        )
+        jobs = self._overview["busiest"][: across * max(1, min(2, height // 7))]
+        jobs = [job for job in jobs if any(job["cpu_history"])] or jobs
         if not jobs:
             return panel(
                 "busiest jobs",
@@ -181,7 +176,8 @@ class WallApp(Surface):
 
     def _tree(self, job: Message, width: int, height: int) -> list[Line]:
         history = history_of(self, job["id"], job["attempt"])
-        upper = height // 2 if height >= 14 else height
+        upper = max(3, min(history.remember("most alive", None, history.most_alive) + 2, height * 2 // 3))
+        upper = upper if height - upper >= 4 else height
         title = [Span(job["name"], "bold"), Span(f" {percent(job['cpu_history'][-1])}", "accent bold")]
         note = [Span(f"{job['node']} {run_time(job, self.link.now())}", "muted")]
         tree = panel(title, tree_lines(history, width - MARGIN, upper - 2), width, upper, note)

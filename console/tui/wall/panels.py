@@ -21,6 +21,7 @@ _COUNTED = {
     "succeeded": ("succeeded",),
     "failed": ("failed",),
 }
+_FEW_NODES = 12
 _ONLY_IF_ANY = ("held", "unknown")
 
 
@@ -68,17 +69,21 @@ def batches_panel(batches: list[Message], width: int, height: int) -> list[Line]
 
 
 def nodes_panel(nodes: list[Message], width: int, height: int) -> list[Line]:
+    """No higher than it needs to be, unless what it would leave is of no use."""
     troubled = [node for node in nodes if node["state"] != "up"]
     troubles = [
         joined(
             [state_label(node["state"]), [Span(node["name"], "bold")], [Span(node["reason"] or "", "muted")]]
         )
-        for node in troubled[: max(1, height // 5)]
+        for node in troubled[: height // 5]
     ]
-    room = height - 2 - len(troubles)
-    body = node_map.node_map(nodes, "cpu", width - MARGIN, room)
+    room = (height if len(nodes) > _FEW_NODES else height * 2 // 3) - 2 - len(troubles)
+    tiles = node_map.node_map(nodes, "cpu", width - MARGIN, room, afar=True)
+    body = [*tiles, *[[]] * (bool(troubles) and len(tiles) < room), *troubles]
     title = f"{len(nodes) - len(troubled):,} of {plural(len(nodes), 'node')} up"
-    return panel(title, [*body, *[[]] * (len(body) < room), *troubles], width, height, node_map.legend("cpu"))
+    return panel(
+        title, body, width, len(body) + 2 if height - len(body) >= 7 else height, node_map.legend("cpu")
+    )
 
 
 def groups_panel(groups: list[Message], width: int, height: int) -> list[Line]:

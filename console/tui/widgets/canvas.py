@@ -19,7 +19,7 @@ _PLAIN_GLYPHS = {
     "▄▒": ":", "▀": '"', "●": "*", "◌◔": "o", "✓": "+", "✗×⊘": "x", "▸▌›→↷": ">", "←": "<", "▾▼↓": "v",
     "▲↑": "^", "◆": "*", "–": "-",
 }  # fmt: skip
-_TO_ASCII = {ord(glyph): plain for glyphs, plain in _PLAIN_GLYPHS.items() for glyph in glyphs} | {
+TO_ASCII = {ord(glyph): plain for glyphs, plain in _PLAIN_GLYPHS.items() for glyph in glyphs} | {
     0x2800 + dots: " ..::::##"[dots.bit_count()] for dots in range(256)
 }
 
@@ -55,7 +55,7 @@ class Canvas(Widget):
         for look, spans in groupby(self.lines[y] if y < len(self.lines) else (), lambda span: span.look):
             text = "".join(span.text for span in spans)
             segments.append(
-                Segment(text.translate(_TO_ASCII) if self._only_ascii else text, self._palette.style(look))
+                Segment(text.translate(TO_ASCII) if self._only_ascii else text, self._palette.style(look))
             )
         return Strip(segments).adjust_cell_length(self.size.width, self._palette.style(""))
 

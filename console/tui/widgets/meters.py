@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
+from itertools import groupby
 
 from jobdeck.console.states import ENDED, STATES
 from jobdeck.console.tui.themes import HEAT_STEPS
 from jobdeck.console.tui.widgets.lines import Line, Span, shares
 from jobdeck.drivers.units import format_size
 
-_BLOCKS = "▁▂▃▄▅▆▇█"
+BLOCKS = "▁▂▃▄▅▆▇"  # none is full, so that rows stay apart
 _MARKS = {
     "queued": ("◌", "queued"),
     "held": ("‖", "held"),
@@ -57,15 +58,16 @@ def heat(share: float) -> str:
     return f"heat{max(0, min(HEAT_STEPS - 1, int(share * HEAT_STEPS)))}"
 
 
-def sparkline(values: Sequence[float], width: int, full: float, look: str | None = None) -> Line:
+_LEVELS = [("▁", "border"), *((glyph, heat(step / (len(BLOCKS) - 1))) for step, glyph in enumerate(BLOCKS))]
+
+
+def sparkline(values: Sequence[float], width: int, full: float) -> Line:
     """The newest values, at the right. The scale reaches `full` at least."""
     shown = list(values)[-width:]
     top = max([full, *shown]) or 1
-    text = "".join(
-        _BLOCKS[min(7, math.ceil(value / top * 7.5 - 0.3))] if value > 0 else "▁" for value in shown
-    )
-    idle = not shown or max(shown) < top / 100
-    return [Span(text.rjust(width), "border" if idle else look or heat(shown[-1] / top))]
+    levels = (max(0, min(len(BLOCKS), math.ceil(value / top * len(BLOCKS) - 0.05))) for value in shown)
+    runs = ((_LEVELS[level], len(list(run))) for level, run in groupby(levels))
+    return [Span(" " * (width - len(shown))), *(Span(glyph * count, look) for (glyph, look), count in runs)]
 
 
 def gauge(share: float, width: int) -> Line:

@@ -6,19 +6,22 @@ import math
 from typing import NamedTuple
 
 from jobdeck.console.text import plural
-from jobdeck.console.tui.widgets.lines import Line, Span, beside, fit, joined, spread, tinted
-from jobdeck.console.tui.widgets.meters import gauge, heat, mark_of, percent, state_label
+from jobdeck.console.tui.widgets.lines import Line, Span, beside, block, joined, middle, spread, tinted
+from jobdeck.console.tui.widgets.meters import BLOCKS, gauge, heat, mark_of, percent, state_label
 from jobdeck.console.tui.widgets.panel import MARGIN, panel
 from jobdeck.drivers.agent.frames import Message
 
 METRICS = ("cpu", "memory", "slots")
-_SHADES = "▁▂▃▄▅▆▇"
-_CARD_HEIGHT = 5
+_CARD_WIDTH, _CARD_HEIGHT = 19, 5
+_LONGEST_NAME = 16
 
 
 class Tile(NamedTuple):
+    """With the gap to its neighbours."""
+
     width: int
     height: int
+    card: bool = False  # with a gauge for each metric, and not one colour
 
 
 def key_of(node: Message) -> str:
@@ -34,89 +37,97 @@ def share_of(node: Message, metric: str) -> float | None:
     return None if used is None or not whole else used / whole
 
 
-def choose_tile(nodes: list[Message], width: int, height: int) -> Tile:
-    name = min(16, max((len(node["name"]) for node in nodes), default=0))
-    across = max(1, min(len(nodes), width // 19))
-    across = math.ceil(len(nodes) / math.ceil(len(nodes) / across)) if nodes else 1
+def _choose_tile(nodes: list[Message], width: int, height: int, afar: bool) -> Tile:
+    name = min(_LONGEST_NAME, max(len(node["name"]) for node in nodes))
+
+    def filling(narrowest: int) -> int:
+        """The width at which the last row is as full as it can be."""
+        rows = math.ceil(len(nodes) / max(1, width // narrowest))
+        return max(narrowest, min(3 * narrowest, width // math.ceil(len(nodes) / rows)))
+
+    large = [Tile(filling(max(name + 3, 3 * rows)), rows) for rows in (10, 8, 6, 4, 3)]
     sizes = (
-        Tile(min(60, width // across), _CARD_HEIGHT),
-        Tile(name + 8, 2),
-        Tile(name + 8, 1),
-        Tile(name + 1, 1),
-        Tile(5, 2),
-        Tile(3, 1),
-        Tile(2, 1),
+        *(large if afar else [Tile(filling(_CARD_WIDTH), _CARD_HEIGHT, card=True)]),
+        *(Tile(name + 8, 2), Tile(name + 8, 1), Tile(name + 1, 1), Tile(5, 1), Tile(3, 1), Tile(2, 1)),
     )
-    return next(
-        (tile for tile in sizes if tile.width <= width and rows_needed(nodes, tile, width) <= height),
-        Tile(1, 1),
+    fitting = (
+        tile
+        for tile in sizes
+        if tile.width <= width and math.ceil(len(nodes) / (width // tile.width)) * tile.height <= height
     )
-
-
-def rows_needed(nodes: list[Message], tile: Tile, width: int) -> int:
-    return math.ceil(len(nodes) / max(1, width // tile.width)) * tile.height
+    return next(fitting, Tile(1, 1))
 
 
 def node_map(
-    nodes: list[Message], metric: str, width: int, height: int, selected: str | None = None
+    nodes: list[Message],
+    metric: str,
+    width: int,
+    height: int,
+    selected: str | None = None,
+    afar: bool = False,
 ) -> list[Line]:
-    tile = choose_tile(nodes, width, height)
+    if not nodes:
+        return []
+    tile = _choose_tile(nodes, width, height, afar)
     across = max(1, width // tile.width)
+    draw = _card if tile.card else _patch
     tiles = [
         [
             tinted(line, click=("select", key_of(node)))
-            for line in _tile(node, metric, tile, key_of(node) == selected)
+            for line in draw(node, metric, tile, key_of(node) == selected)
         ]
         for node in nodes[: across * height]
     ]
     lines = [
         line for start in range(0, len(tiles), across) for line in beside(*tiles[start : start + across])
     ]
-    return lines[:-1] if tile.height == 2 else lines
+    return lines[:-1] if tile.height > 1 and not tile.card else lines
 
 
 def legend(metric: str) -> Line:
-    scale = [Span(shade, heat(step / len(_SHADES))) for step, shade in enumerate(_SHADES)]
+    scale = [Span("■", heat(step / 5)) for step in range(6)]
     return joined(
         [[Span(f"{metric} 0 ", "muted"), *scale, Span(" 100%", "muted")], state_label("unreachable")]
     )
 
 
-def _tile(node: Message, metric: str, tile: Tile, selected: bool) -> list[Line]:
-    if tile.height == _CARD_HEIGHT:
-        return _card(node, tile.width, selected)
+def _patch(node: Message, metric: str, tile: Tile, selected: bool) -> list[Line]:
     share = share_of(node, metric) if node["state"] == "up" else None
     glyph, look = mark_of(node["state"])
-    size = max(1, tile.width - 1)
+    width, rows = max(1, tile.width - 1 - (tile.height > 2)), max(1, tile.height - 1)
     if tile.width <= 3:
-        text = glyph.ljust(size) if share is None else _SHADES[min(6, int(share * 7))] * size
-        look = look if share is None else heat(share)
-        line = [Span("◆" * size, "text bold") if selected else Span(text, f"{look} bold")]
+        text = glyph if share is None else BLOCKS[min(len(BLOCKS) - 1, int(share * len(BLOCKS)))] * width
+        ink = f"{look} bold" if share is None else heat(share)
+        return block([[Span("◆" * width, "text bold") if selected else Span(text, ink)]], tile.width, 1)
+    name = [Span(node["name"], "bold" if rows > 1 else "")]
+    figure = [
+        Span(f"{glyph} {node['state']}" if rows > 1 else glyph)
+        if share is None
+        else Span(percent(100 * share))
+    ]
+    if rows > 1:
+        lines = middle([name, figure], width, rows)
+    elif width > len(node["name"]) + 6:
+        lines = [spread([Span("▌" if selected else " "), *name], [*figure, Span(" ")], width)]
     else:
-        figure = Span(glyph if share is None else percent(100 * share))
-        name = Span(("▌" if selected else " ") * (size > len(node["name"])) + node["name"])
-        line = (
-            spread([name], [figure, Span(" ")], size) if size > len(node["name"]) + 5 else fit([name], size)
-        )
-        line = fit([figure], size, right=True) if size < min(16, len(node["name"])) else line
-        paper = f"{look} bold on:surface" if share is None else f"background on:{heat(share)}"
-        line = tinted(line, "text bold underline on:cursor" if selected else paper)
-    return [fit(line, tile.width), *[[Span(" " * tile.width)]] * (tile.height - 1)]
+        lines = middle([name if width >= min(_LONGEST_NAME, len(node["name"])) else figure], width, 1)
+    paper = f"background on:{look if share is None else heat(share)}"
+    painted = [tinted(line, "text bold underline on:cursor" if selected else paper) for line in lines]
+    return block(painted, tile.width, tile.height)
 
 
-def _card(node: Message, width: int, selected: bool) -> list[Line]:
+def _card(node: Message, metric: str, tile: Tile, selected: bool) -> list[Line]:
     body = []
-    for metric in METRICS:
-        share = share_of(node, metric)
-        figure = f"{node['cpus_used']}/{node['cpus']}" if metric == "slots" else percent(100 * (share or 0))
-        label = metric.ljust(7) if width >= 26 else f"{metric.replace('memory', 'mem')[:4]:<5}"
-        if share is not None:
-            body.append(
-                [Span(label, "muted"), *gauge(share, width - MARGIN - len(label) - 6), Span(figure.rjust(6))]
-            )
+    for each in METRICS:
+        share = share_of(node, each)
+        figure = f"{node['cpus_used']}/{node['cpus']}" if each == "slots" else percent(100 * (share or 0))
+        label = each.ljust(7) if tile.width >= 26 else f"{each.replace('memory', 'mem')[:4]:<5}"
+        bar = gauge(share or 0, tile.width - MARGIN - len(label) - 6)
+        body.append([Span(label, "" if each == metric else "muted"), *bar, Span(figure.rjust(6))])
     glyph, look = mark_of(node["state"])
     if node["cpu_percent"] is None:
         body = [state_label(node["state"]), [Span(node["reason"] or "", "muted")]]
-    title = [Span(f"{glyph} ", look), Span(node["name"], "bold")]
+    share = share_of(node, metric) if node["state"] == "up" else None
+    title = [Span(f"{glyph} ", look), Span(node["name"], "bold on:cursor" if selected else "bold")]
     note = Span(plural(node["jobs"], "job") if node["state"] == "up" else node["state"], "muted")
-    return panel(title, body, width, _CARD_HEIGHT, [note], look="accent" if selected else "border")
+    return panel(title, body, tile.width, tile.height, [note], look=look if share is None else heat(share))

@@ -34,7 +34,7 @@ def process_columns(width: int) -> list[Column]:
         Column("pid", "PID", 7, right=True, needs=60),
         Column("command", "COMMAND", 8, grow=1),
         Column("state", "STATE", 8, needs=90),
-        Column("cpu", "CPU", 35 if width >= 150 else 17 if width >= 56 else 11, right=True),
+        Column("cpu", "CPU", 35 if width >= 125 else 17 if width >= 56 else 11, right=True),
         Column("memory", "MEM", 5, right=True),
         Column("io", "DISK", 7, right=True, needs=76),
     ]

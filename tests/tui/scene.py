@@ -1,0 +1,173 @@
+"""A fixed moment in a large fleet, in the shapes of the hub's answers, for pictures that never change."""
+
+import asyncio
+import math
+
+from jobdeck.console.endpoint import Endpoint
+from jobdeck.console.tui.link import HubLink
+from jobdeck.drivers.agent.recording import Identity, Recording, Sample, Usage
+
+NOW = 1_800_000_000
+G = 2**30
+COUNTS = {"running": 212, "queued": 48301, "held": 12, "failed": 1900, "succeeded": 1575}
+LOG = b"".join(b"[M::process] read \x1b[32m%d\x1b[0m sequences\n" % (40000 * n) for n in range(1, 90))
+NO_SPACE = "No space left on device"
+
+
+def wave(step, period, low, high):
+    return round(low + (high - low) * (1 + math.sin(step / period)) / 2)
+
+
+def job(number, name, state, **facts):
+    started = state not in ("queued", "held")
+    live = state in ("running", "frozen")
+    return {
+        "id": number, "key": str(number), "name": name, "state": state, "reason": None, "cause": None,
+        "pool": "lab", "node": "gpu007" if started else None, "attempt": int(started), "tries_left": 2,
+        "started_at": NOW - 120 if started else None, "ended_at": NOW - 9 if started and not live else None,
+        "cpus": 4, "cpu_seconds": 402 if started else None, "peak_memory": 8 * G if started else None,
+        "memory": 6.1 * G if live else None, "nested": False, "submit": number, "submitted_at": NOW - 900,
+        "cpu_history": [wave(step + number, 3, 60, 390) for step in range(30)] if live else [],
+        **facts,
+    }  # fmt: skip
+
+
+BATCH = {
+    "key": "submit=1", "submit": 1, "name": "align", "first": 1, "last": 51988, "unfolded": True,
+    "counts": {**COUNTS, "held": 0}, "submitted_at": NOW - 900, "seconds_left": 7800, "cpus": 8,
+    "memory": 900 * G, "cpu_history": [wave(step, 5, 500, 800) for step in range(30)],
+}  # fmt: skip
+ROWS = [
+    job(51992, "call-variants", "running"),
+    job(51991, "report", "queued", reason="waiting for job 1841 (align[1841])"),
+    job(51990, "publish", "held", reason="waiting to be released"),
+    job(51989, "index", "failed", cause="memory", reason="out of memory at 8.0G", node="gpu017"),
+    BATCH,
+    *(job(n, f"align[{n}]", "running" if n > 2 else "succeeded", nested=True) for n in range(1, 30)),
+]
+SPEC = {"command": ["bash", "run.sh", "sample 7"], "pool": "lab", "cpus": 4, "memory": 8 * G, "retries": 2}
+PATHS = {"workdir": "/data/run", "stdout_path": "/data/run/out", "stderr_path": "/data/run/err"}
+SHOWN = {**ROWS[0], **PATHS, "spec": SPEC, "batch": None, "item": None, "submitted_by": "ops"}
+SHOWN["attempts"] = [{**ROWS[0], **PATHS}]
+
+
+def recording():
+    commands = {
+        1: "bash run.sh",
+        2: "bwa mem -t4 ref.fa reads.fq",
+        3: "samtools sort -o out.bam",
+        4: "gzip -d",
+    }
+    found = Recording()
+    for step in range(120):
+        usages = {
+            1: Usage(0, "sleeping", 0, 4 << 20, 0, 0),
+            2: Usage(4101, "running", wave(step, 9, 120, 300), G + step * G // 32, step << 24, 0),
+            3: Usage(4101, "disk", wave(step, 4, 10, 80), wave(step, 12, G // 4, G), 0, step**2 << 17),
+            **({4: Usage(4102, "running", 30, 9 << 20, 0, 0)} if 20 <= step < 60 else {}),
+        }
+        born = {0: (1, 2, 3), 20: (4,)}.get(step, ())
+        identities = {str(n): Identity(4100 + n, commands[n].split()[0], commands[n]) for n in born}
+        totals = [sum(each[field] for each in usages.values()) for field in (2, 3)]
+        by_key = {str(n): usage for n, usage in usages.items()}
+        found.append(
+            Sample(step + 1, *totals, (1 << 24) + (step << 18), identities, by_key, ["4"] * (step == 60))
+        )
+    return {"live": True, **found.changes()}
+
+
+def node(number):
+    up = number % 97 != 2
+    return {
+        "name": f"gpu{number:03}", "pool": "lab", "state": "up" if up else "unreachable", "cpus": 32,
+        "reason": None if up else "connection refused", "cpus_used": number * 7 % 33, "jobs": number % 9,
+        "memory": 128 * G, "memory_used": number * 23 % 128 * G if up else None,
+        "cpu_percent": wave(number, 7, 0, 100) if up else None,
+    }  # fmt: skip
+
+
+def group(count, cause, exit_code, line, nodes):
+    return {
+        "key": line, "count": count, "cause": cause, "exit_code": exit_code, "signal": None, "line": line,
+        "nodes": nodes, "example": 51989, "ended_at": NOW - 9, "memory_limit": 8 * G, "ids": f"1-{count}",
+    }  # fmt: skip
+
+
+def answers(nodes):
+    loads = [
+        {"at": NOW + step, "cpu_percent": wave(step, 8, 20, 95), "memory": wave(step, 30, 40, 90) * G,
+         "receive_rate": wave(step, 5, 1, 80) << 20, "send_rate": wave(step, 11, 1, 30) << 20}
+        for step in range(-120, 0)
+    ]  # fmt: skip
+    kinds = ("running", "succeeded", "failed", "node_unreachable")
+    return {
+        "summary": {
+            "counts": COUNTS, "nodes": nodes, "nodes_up": nodes - 1, "cpus": 32 * nodes,
+            "cpus_used": 26 * nodes, "cpu_percent": 81, "pools": ["lab", "edge"], "warnings": [],
+        },
+        "cpu_history": [load["cpu_percent"] for load in loads],
+        "window": {"rows": ROWS, "jobs": 52000, "length": 51993, "at_start": True, "at_end": True},
+        "show": SHOWN,
+        "samples": recording(),
+        "questions": [],
+        "nodes": [node(number) for number in range(1, nodes + 1)],
+        "node": {**node(1), "loads": loads, "facts": {"architecture": "x86_64"}},
+        "events": [
+            {"id": n, "at": NOW + n - 40, "kind": kinds[n % 4], "job": n, "node": "gpu007", "detail": None}
+            for n in range(1, 40)
+        ],
+        "failures": {
+            "total": 1900, "grouped": 1900,
+            "groups": [
+                group(1850, "exit", 1, NO_SPACE, ["gpu017"]),
+                group(50, "memory", None, "out of memory at 8.0G", ["gpu001", "gpu002", "gpu003"]),
+            ],
+            "recent": [
+                {"name": f"align[{n}]", "node": "gpu017", "ended_at": NOW - n, "line": NO_SPACE}
+                for n in range(9, 30)
+            ],
+        },
+        "overview": {"counts": COUNTS, "batches": [BATCH], "busiest": [ROWS[0], *ROWS[7:10]]},
+        "throughput": {
+            "after": 1, "since": NOW - 1800,
+            "counts": [(NOW - 10 * n, wave(n, 6, 20, 50), 40 * (20 < n < 35)) for n in range(90)],
+        },
+        "submit": {"count": 1},
+        "act": {
+            "action": "kill", "dry_run": True, "targets": "51992", "changed": 1,
+            "groups": [{"outcome": "changed", "state": "running", "why": None, "count": 1, "ids": "51992"}],
+        },
+    }  # fmt: skip
+
+
+class Scene(HubLink):
+    def __init__(self, nodes=30):
+        super().__init__(Endpoint())
+        self.host = "head01"
+        self.age = None
+        self.connected.set()
+        self._answers = answers(nodes)
+
+    async def run(self):
+        pass
+
+    def now(self):
+        return NOW
+
+    def stale_for(self):
+        return self.age
+
+    async def replies(self, op, /, **arguments):
+        if op == "log":
+            text = LOG if arguments["stream"] == "stdout" else b""
+            offset = (
+                max(0, len(text) + arguments["offset"]) if arguments["offset"] < 0 else arguments["offset"]
+            )
+            yield {"result": {"offset": offset, "size": len(text), "blob": text[offset:], "complete": False}}
+        elif op == "window":
+            yield {"result": {**self._answers[op], "rows": ROWS[:1]}}
+        elif op == "throughput" and arguments["after"]:
+            yield {"result": {**self._answers[op], "counts": []}}
+        else:
+            yield {"result": self._answers[arguments.get("read", op)]}
+        await asyncio.Event().wait()

@@ -1,0 +1,121 @@
+"""The hub's windows on the job table, against a plain sort of all rows."""
+
+from contextlib import closing
+
+import pytest
+
+from jobdeck.console.client import Client
+from jobdeck.console.hub.board_matches import SPAN
+from tests.harness import eventually
+from tests.tui.operator import finished, submit
+
+STATE_ORDER = ["running", "failed", "held", "queued", "succeeded", "killed"]
+LAST = "\U0010ffff"
+VALUES = {
+    "id": lambda job: 0,
+    "name": lambda job: job["name"],
+    "state": lambda job: STATE_ORDER.index(job["state"]),
+    "node": lambda job: job["node"] or LAST,
+    "try": lambda job: job["attempt"],
+    "time": lambda job: job["ended_at"] - job["started_at"] if job["started_at"] else -1,
+    "why": lambda job: job["reason"] if job["ended_at"] and job["reason"] else LAST,
+    "memory": lambda job: job["peak_memory"] or -1,
+}
+
+
+def walk(deck, forward=True, **query):
+    """All keys, from one small window after another."""
+    keys, around = [], "start" if forward else "end"
+    while True:
+        answer = deck.ask("window", around=around, reach=4, **query)
+        page = [row["key"] for row in answer["rows"]][:: 1 if forward else -1]
+        keys += page[page.index(around) + 1 :] if keys else page
+        if answer["at_end" if forward else "at_start"]:
+            assert answer["length"] == len(keys)
+            return keys if forward else keys[::-1]
+        around = keys[-1]
+
+
+def test_every_order_pages_through_every_match_once(hub):
+    finished(hub, "exit $((JOBDECK_INDEX % 3))", name="z", array="1-12", retries=1, backoff="0")
+    finished(hub, "true", name="m", pool="spare")
+    submit(hub, "true", name="filler", array=f"1-{2 * SPAN}", hold=True)
+    finished(hub, "exit 7", name="a", array="1-6", pool="spare")
+    submit(hub, "true", name="b", array="1-3", hold=True)
+    selector = ["name!=filler"]
+    jobs = hub.ask("jobs", selector=[f"1-13,{2 * SPAN + 14}-{3 * SPAN}"])
+    assert len(jobs) == 22
+    ids = [f"1-13,{2 * SPAN + 14}-{3 * SPAN}"]
+    for column, value in VALUES.items():
+        expected = [str(job["id"]) for job in sorted(jobs, key=lambda job: (value(job), job["id"]))]
+        assert walk(hub, selector=ids, sort=column, descending=False) == expected, column
+        assert walk(hub, selector=ids, sort=column, descending=True) == expected[::-1], column
+        assert walk(hub, forward=False, selector=ids, sort=column, descending=False) == expected, column
+    assert walk(hub, selector=selector, descending=False) == [str(job["id"]) for job in jobs]
+
+
+def test_running_jobs_sort_by_what_they_use_now(hub):
+    finished(hub, "true")
+    submit(hub, "while :; do :; done", name="busy")
+    submit(hub, "sleep 600", name="idle")
+
+    def first_two():
+        rows = hub.ask("window", selector=[], sort="cpu", descending=True)["rows"]
+        return [row["name"] for row in rows if row["cpu_history"]]
+
+    eventually(lambda: first_two() == ["busy", "idle"])
+    assert walk(hub, selector=[], sort="cpu", descending=False)[0] == "1"
+
+
+def test_unfolded_batches_page_in_both_directions(hub):
+    for size in (1, 9, 2, 1, 7):
+        submit(hub, "true", hold=True, **({"array": f"1-{size}"} if size > 1 else {}))
+    inner, last = [*map(str, range(2, 11))], [*map(str, range(14, 21))]
+    newest_first = ["submit=5", *last, "13", "submit=3", "submit=2", *inner, "1"]
+    oldest_first = ["1", "submit=2", *inner, "submit=3", "13", "submit=5", *last]
+    for forward in (True, False):
+        assert walk(hub, forward, selector=[], unfolded=[2, 5]) == newest_first
+        assert walk(hub, forward, selector=[], unfolded=[2, 5], descending=False) == oldest_first
+
+
+@pytest.mark.parametrize(
+    ("word", "names"), [("50%", ["50% off"]), ("a_b", ["a_b"]), ("'", ["it's"]), ("\\", [])]
+)
+def test_plain_text_is_never_a_pattern(hub, word, names):
+    for name in ("50% off", "500", "a_b", "axb", "it's"):
+        submit(hub, "true", name=name, hold=True)
+    assert [row["name"] for row in hub.ask("window", selector=[], words=[word])["rows"]] == names
+
+
+def test_a_watcher_learns_no_argument_output_or_environment(hub):
+    finished(
+        hub, "echo private-output >&2; exit 1 # private-argument", env={"A": "private-value"}, array="1-2"
+    )
+    requests = {
+        "window": {"selector": [], "unfolded": [1]},
+        "failures": {"selector": []},
+        "overview": {"selector": []},
+        "launches": {},
+        "template": {"job": 1},
+    }
+    with closing(Client.join(hub.endpoint(read_only=True))) as watcher:
+        for read, arguments in requests.items():
+            answer = str(watcher.call(read, **arguments))
+            assert "private" not in answer
+            assert str(hub.work) not in answer
+        assert watcher.call("window", selector=[], words=["private"])["jobs"] == 0
+    assert hub.ask("window", selector=[], words=["private"])["jobs"] == 2
+    assert hub.ask("failures", selector=[])["groups"][0]["line"] == "private-output"
+
+
+def test_throughput_counts_each_ending_once(hub):
+    def endings(answer):
+        return [sum(row[column] for row in answer["counts"]) for column in (1, 2)]
+
+    query = {"step": 10, "seconds": 3600}
+    finished(hub, "test $JOBDECK_INDEX -le 5", array="1-7")
+    first = hub.ask("throughput", selector=[], **query)
+    finished(hub, "true", pool="spare")
+    assert endings(first) == [5, 2]
+    assert endings(hub.ask("throughput", selector=[], after=first["after"], **query)) == [1, 0]
+    assert endings(hub.ask("throughput", selector=["pool=main"], **query)) == [5, 2]

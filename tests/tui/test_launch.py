@@ -1,0 +1,95 @@
+"""The launch form."""
+
+import pytest
+
+from tests.tui.operator import finished, submit
+
+
+async def fill(operator, label, text):
+    await operator.click(f"{label:<14}")
+    await operator.press("ctrl+u", *text)
+
+
+async def test_a_launched_job_runs_here_with_every_option(hub, console):
+    async with console() as operator:
+        await operator.sees("No jobs yet")
+        await operator.press("n", *'echo "$GREETING from $PWD"')
+        await fill(operator, "name", "hello")
+        await fill(operator, "memory", "64M")
+        await fill(operator, "more options", "--env 'GREETING=good day' --label team=ml --batch greetings")
+        await operator.sees("✓ ready to launch 1 job")
+        await operator.press("enter", "enter")
+        await operator.sees("Launched", f"good day from {str(hub.work)[:30]}")
+    (job,) = hub.ask("jobs", selector=[])
+    assert (job["name"], job["batch"]) == ("hello", "greetings")
+    assert hub.job(1)["spec"].items() >= {"memory": 64 << 20, "label": {"team": "ml"}}.items()
+
+
+async def test_mistakes_show_while_typing_and_launch_nothing(hub, console):
+    async with console() as operator:
+        await operator.sees("No jobs yet")
+        await operator.press("n", "enter")
+        await operator.sees("✗ command: say what to run")
+        await operator.press(*"true")
+        for label, text, message in (
+            ("memory", "4", "✗ memory: '4' has no unit"),
+            ("pool", "mian", "did you mean main?"),
+            ("cpus", "99", "the most is 8 cpus"),
+            ("more options", "--linger soon", "✗ --linger: 'soon' is not a duration"),
+            ("more options", "--nope", "unrecognized arguments: --nope"),
+            ("more options", "--wait", "--wait is not an option of the job"),
+            ("more options", "--help", ":run --help lists the options"),
+        ):
+            await fill(operator, label, text)
+            await operator.sees(message)
+            await operator.press("ctrl+u")
+        await fill(operator, "retries", "-1")
+        await operator.press("tab", "enter")
+        await operator.is_on("retries")
+    assert hub.ask("jobs", selector=[]) == []
+
+
+async def test_words_with_no_shell_make_a_sweep(hub, console):
+    async with console() as operator:
+        await operator.sees("No jobs yet")
+        await operator.press("n", *"echo 'seed {index}' $HOME")
+        await operator.sees("write $JOBDECK_INDEX")
+        await operator.press("tab", "space")
+        await fill(operator, "sweep", "5-7")
+        await operator.sees("ready to launch 3 jobs")
+        await operator.press("enter")
+        await operator.sees("3 jobs (1-3)", "100%")
+    assert hub.output(3) == "seed 7 $HOME\n"
+
+
+@pytest.mark.parametrize(
+    "command", ['echo "$API_TOKEN"; pwd', ["sh", "-c", 'echo "$API_TOKEN"\npwd', "it's", ""]]
+)
+async def test_a_clone_is_the_same_job_secrets_included(hub, console, monkeypatch, command):
+    options = {"memory": "123456789B", "timeout": "3661s", "priority": -3, "merge_stderr": "yes"}
+    finished(hub, command, env={"API_TOKEN": "hunter2"}, label={"a": "b c"}, **options)
+    monkeypatch.chdir("/")
+    async with console() as operator:
+        await operator.is_on("succeeded")
+        await operator.press("c")
+        await operator.sees("Launch a job like 1", "ready to launch")
+        assert "API_TOKEN=hunter2" not in operator.text
+        await operator.press("enter")
+        await operator.sees("Launched")
+    assert hub.finish(2)["spec"] == {**hub.job(1)["spec"], "cwd": str(hub.work)}
+    assert hub.output(2) == f"hunter2\n{hub.work}\n"
+
+
+async def test_recent_jobs_are_offered_once_each(hub, console):
+    for command in ("echo older", "echo newer", "echo older"):
+        submit(hub, command, hold=True)
+    async with console() as operator:
+        await operator.is_on("held")
+        await operator.press("p", "n", "ctrl+r")
+        await operator.sees("Recent jobs")
+        assert operator.text.count("echo older") == 1
+        await operator.enter("new")
+        await operator.sees("Launch a job like 2")
+        await operator.press("enter")
+        await operator.sees("Launched")
+    assert hub.job(4)["spec"]["command"] == "echo newer"

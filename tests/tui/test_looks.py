@@ -1,0 +1,120 @@
+"""Snapshots of fixed scenes. `UPDATE_SNAPSHOTS=1 pytest tests/tui/test_looks.py` rewrites them, and with
+`PICTURES=FOLDER` each is also saved there as a PNG.
+"""
+
+import contextlib
+import os
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from jobdeck.console.preferences import Preferences
+from jobdeck.console.tui.app import ConsoleApp
+from jobdeck.console.tui.surface import Surface
+from jobdeck.console.tui.wall.app import WallApp
+from jobdeck.console.tui.widgets.canvas import TO_ASCII
+from tests.screenshot import photograph, strips_of
+from tests.tui.operator import running
+from tests.tui.scene import Scene
+
+SNAPSHOTS = Path(__file__).with_name("snapshots")
+SMALL, USUAL, LARGE = (80, 24), (120, 36), (240, 60)
+# name: size, keys, and what else differs
+SCENES = {
+    "jobs-small": (SMALL, "", {}),
+    "jobs": (USUAL, "", {}),
+    "jobs-light": (USUAL, "", {"theme": "light"}),
+    "jobs-large": (LARGE, "", {}),
+    "jobs-ascii": (SMALL, "", {"ascii": True}),
+    "jobs-stale": (SMALL, "", {"age": 42}),
+    "kill": (SMALL, "x", {}),
+    "launch": (SMALL, "n l s", {}),
+    "help": (USUAL, "?", {}),
+    "tree": (USUAL, "enter , , , , , , ,", {}),
+    "charts": (USUAL, "enter tab", {"theme": "colour-blind-safe"}),
+    "timeline": (SMALL, "enter tab tab", {}),
+    "log": (SMALL, "l", {"theme": "high-contrast"}),
+    "nodes-3": (SMALL, "2", {"nodes": 3}),
+    "nodes-30": (USUAL, "2", {"theme": "light"}),
+    "nodes-500": (USUAL, "2", {"nodes": 500}),
+    "nodes-500-small": (SMALL, "2", {"nodes": 500}),
+    "failures": (SMALL, "3", {}),
+    "events": (SMALL, "4", {}),
+    "wall-batches": (USUAL, "", {}),
+    "wall-nodes": (USUAL, "right", {}),
+    "wall-busiest": (USUAL, "right right", {}),
+    "wall-failures": (SMALL, "left", {}),
+    "wall-stale": (SMALL, "", {"age": 125}),
+}
+
+
+@pytest.fixture(autouse=True)
+def still_time():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "UTC")
+        patch.setattr(Surface, "tick", Surface.redraw)
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@contextlib.asynccontextmanager
+async def staged(name, size, keys, nodes=30, age=None, **preferences):
+    link, chosen = Scene(nodes), Preferences(**preferences)
+    link.age = age
+    app = WallApp(link, chosen, [], 0) if name.startswith("wall") else ConsoleApp(link, chosen)
+
+    def settled():
+        """All that the frame draws from has answered, and the frame asks for nothing more."""
+        sources = [source for source, _ in app.feeds._running.values()]
+        answered = all(
+            getattr(each, "value", 0) is not None
+            and getattr(each, "size", 0) is not None
+            and getattr(each, "loaded", True)
+            for each in sources
+        )
+        busy = getattr(app, "dialog", None) and not getattr(app.dialog, "_count", True)
+        app.redraw()
+        return answered and not busy and sources == [source for source, _ in app.feeds._running.values()]
+
+    async with running(app, size) as operator:
+        await operator.until(lambda: app.cpu_history and settled())
+        for key in keys.split():
+            await operator.press(key)
+            if key == "x":
+                await operator.sees("[ No ]")
+            await operator.until(lambda key=key: key == "n" or settled())
+        await operator.pilot.pause(0)
+        yield operator
+
+
+def snapshot_of(operator):
+    """The text, then how many characters have each style."""
+    styles = Counter()
+    for strip in strips_of(operator.app):
+        for text, style, _ in strip:
+            colours = " on ".join(colour.get_truecolor().hex for colour in (style.color, style.bgcolor))
+            styles[colours + " bold" * bool(style.bold)] += len(text)
+    return "".join(
+        f"{line.rstrip()}\n"
+        for line in (*operator.lines, "", *(f"{n:6} {s}" for s, n in sorted(styles.items())))
+    )
+
+
+@pytest.mark.parametrize("name", SCENES)
+async def test_it_looks_as_before(name):
+    size, keys, options = SCENES[name]
+    async with staged(name, size, keys, **options) as operator:
+        seen = snapshot_of(operator)
+        if folder := os.environ.get("PICTURES"):
+            photograph(operator.app, Path(folder, f"{name}.png"))
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        (SNAPSHOTS / f"{name}.txt").write_text(seen)
+    assert seen == (SNAPSHOTS / f"{name}.txt").read_text()
+
+
+def test_ascii_mode_covers_every_glyph_of_every_scene():
+    for path in SNAPSHOTS.iterdir():
+        assert path.read_text().translate(TO_ASCII).isascii(), path.name

@@ -1,0 +1,51 @@
+"""The real command in a real terminal."""
+
+import psutil
+import pytest
+
+from tests.harness import JOBDECK, eventually
+from tests.tui.terminal import Terminal, needs_tmux
+
+pytestmark = needs_tmux
+
+
+@pytest.fixture
+def terminal(deck):
+    terminal = Terminal(deck.environment, deck.work)
+    yield terminal
+    terminal.close()
+
+
+def test_launch_watch_quit_and_come_back(deck, terminal):
+    terminal.run(JOBDECK)
+    terminal.sees("No jobs yet")
+    terminal.enter(r"nprintf '\033[2J\033]0;stolen\007hello\n'; sleep 601 | sleep 602")
+    terminal.sees("╰─ sleep 602", "│ hello")
+    assert "stolen" not in terminal.tmux("display-message", "-p", "#{pane_title}")
+    terminal.press("s")
+    terminal.sees("A shell on local")
+    terminal.enter("echo $((6 * 7))x; exit")
+    terminal.sees("╰─ sleep 602")
+    terminal.press("q")
+    terminal.sees("42x", "prompt$")
+    assert deck.job(1)["state"] == "running"
+
+    terminal.run(JOBDECK, "--ascii")
+    terminal.sees("+- sleep 602")
+    terminal.tmux("resize-window", "-x", 80, "-y", 24)
+    eventually(lambda: terminal.screen().splitlines()[-1].endswith("? help"))
+    assert terminal.screen().isascii()
+    terminal.press("x")
+    terminal.sees("Kill job 1?")
+    terminal.press("y")
+    terminal.sees("job 1: killed")
+
+
+def test_a_signal_gives_the_terminal_back(deck, terminal):
+    terminal.enter(f"{JOBDECK} watch; echo code $?")
+    terminal.sees("Waiting for the hub")
+    pane = psutil.Process(int(terminal.tmux("display-message", "-p", "#{pane_pid}")))
+    (wall,) = (process for process in pane.children(recursive=True) if "watch" in process.cmdline())
+    wall.terminate()
+    terminal.sees("code 143")
+    assert terminal.tmux("display-message", "-p", "#{alternate_on}#{mouse_any_flag}").strip() == "00"

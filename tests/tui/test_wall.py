@@ -1,0 +1,74 @@
+"""The wall."""
+
+import pytest
+
+from jobdeck.console.errors import JobdeckError
+from jobdeck.console.preferences import Preferences
+from jobdeck.console.tui.link import HubLink
+from jobdeck.console.tui.wall.app import WallApp
+from jobdeck.console.tui.wall.digits import big, shortened
+from jobdeck.console.tui.wall.throughput import KEPT_SECONDS, STEP, Throughput
+from jobdeck.console.tui.widgets.lines import plain
+from tests.harness import kill_outright
+from tests.tui.operator import finished, running, submit
+
+
+def wall(deck, *selector, rotate=0):
+    return running(WallApp(HubLink(deck.endpoint(read_only=True)), Preferences(), [*selector], rotate))
+
+
+def shows_large(operator, text, scale):
+    return all(plain(line) in operator.text for line in big(text, scale, ""))
+
+
+async def test_pages_rotate_with_no_keyboard(hub):
+    finished(hub, "exit 9", batch="doomed", array="1-47")
+    submit(hub, "sleep 600 | sleep 600 # private", name="plumbing")
+    async with wall(hub, rotate=0.5) as operator:
+        await operator.sees("doomed  100% of 47", "throughput")
+        assert shows_large(operator, "47", 3)
+        await operator.sees("2 of 2 nodes up")
+        await operator.sees("plumbing", "╰─ sleep")
+        assert "private" not in operator.text
+        await operator.sees("failures by cause", "exit 9", "recent failures")
+        with pytest.raises(JobdeckError, match="read-only"):
+            await operator.app.link.call("act", action="kill", selector=["all"])
+
+
+async def test_a_selector_narrows_what_is_counted(hub):
+    submit(hub, "true", batch="wanted", array="1-58", hold=True)
+    submit(hub, "true", batch="other", array="1-3", hold=True)
+    async with wall(hub, "batch=wanted") as operator:
+        await operator.sees("wanted  0% of 58")
+        assert shows_large(operator, "58", 3)
+        assert "other" not in operator.text
+
+
+async def test_it_waits_for_a_hub_and_says_when_its_data_is_stale(deck):
+    async with wall(deck) as operator:
+        await operator.sees("Waiting for the hub")
+        await operator.reads("start one with `jobdeck hub start`")
+        assert not list(deck.home.iterdir())
+        deck.cli("hub", "start")
+        await operator.sees("RUNNING")
+        kill_outright(deck.hub_pid)
+        await operator.matches(r"lost the hub; this is [1-9]\d*s old")
+        assert shows_large(operator, "STALE", 4)
+        deck.cli("hub", "start")
+        await operator.loses("lost the hub")
+
+
+def test_a_day_of_throughput_keeps_only_the_last_half_hour():
+    throughput = Throughput([])
+    for now in range(0, 86400, 60):
+        throughput.take({"since": now - KEPT_SECONDS, "counts": [(now, 5, 1)]})
+    chart = throughput.chart(now + STEP)
+    assert chart.end - chart.start <= KEPT_SECONDS + STEP
+    assert [layer.values[-1] for layer in chart.layers] == [6, 30]
+
+
+@pytest.mark.parametrize(
+    ("count", "width", "text"), [(48399, 99, "48399"), (48399, 17, "48.3k"), (1999999, 9, "1M")]
+)
+def test_a_count_is_shortened_only_to_fit(count, width, text):
+    assert shortened(count, 1, width) == text
