@@ -13,6 +13,7 @@ from jobdeck.drivers.units import parse_count, parse_duration, parse_positive, p
 
 MAX_SWEEP = 10_000_000
 MAX_CORE = 65_535
+WAITED_TOO_LONG = "queue_timeout"  # the cause in a report of a job that an engine never started
 RETRY_CAUSES = ("exit", "signal", "memory", "timeout", "launch", "input", "output", "lost")
 
 Duration = Annotated[float, parse_duration]

@@ -15,7 +15,7 @@ from jobdeck.console.hub.ledger import Ledger
 from jobdeck.console.hub.node import LEASE_WINDOW, Node
 from jobdeck.console.hub.store import storable
 from jobdeck.drivers.agent.layout import split_token
-from jobdeck.drivers.model import Order, Report
+from jobdeck.drivers.model import WAITED_TOO_LONG, Order, Report
 from jobdeck.drivers.protocol import Driver, DriverError, LinkDown, Workplace
 
 ERRAND = 0  # the job id in the token of a command that runs outside the queue and the database
@@ -131,7 +131,7 @@ class Attempts:
         self._transfers[job.id] = asyncio.create_task(transfer)
 
     def _has_files_to_fetch(self, job: Job, report: Report) -> bool:
-        ran = report.cause not in ("operator", "launch", "input", "lost")
+        ran = report.cause not in ("operator", "launch", "input", "lost", WAITED_TOO_LONG)
         return ran and "fetch" in self._store.spec(job.spec).options
 
     def _without_files(self, job: Job, report: Report) -> Report:

@@ -9,7 +9,7 @@ from jobdeck.console.hub.job import Job
 from jobdeck.console.hub.results import with_result
 from jobdeck.console.states import ENDED
 from jobdeck.drivers.agent.frames import Message, to_json
-from jobdeck.drivers.model import Order, Report
+from jobdeck.drivers.model import WAITED_TOO_LONG, Order, Report
 from jobdeck.drivers.units import format_duration
 
 LONGEST_BACKOFF = 300.0
@@ -167,9 +167,7 @@ def _transition(job: Job, options: Message, event: Event, now: float) -> Step:
         case Gate():
             return job._replace(blocked=event.shut), ()
         case GiveUp():
-            reason = f"waited over {format_duration(options['queue_timeout'])} to start"
-            failed = job._replace(state="failed", cause="timeout", reason=reason, ended_at=now)
-            return (failed if job.eligible else job), ()
+            return (_given_up(job, options, now) if job.eligible else job), ()
         case OutOfReach():
             return (job._replace(state="unknown", reason=event.reason) if job.placed else job), ()
         case Resynced():
@@ -180,6 +178,11 @@ def _transition(job: Job, options: Message, event: Event, now: float) -> Step:
             return _dependencies(job, event, now), ()
         case BackoffOver():
             return job._replace(not_before=None), ()
+
+
+def _given_up(job: Job, options: Message, now: float) -> Job:
+    reason = f"waited over {format_duration(options['queue_timeout'])} to start"
+    return job._replace(state="failed", placed=False, cause="timeout", reason=reason, ended_at=now)
 
 
 def _order_for(job: Job) -> Order:
@@ -292,6 +295,8 @@ def _heard(job: Job, options: Message, event: Heard, now: float) -> Step:
     report = event.report
     if event.site:
         job = job._replace(site=event.site)
+    if report.cause == WAITED_TOO_LONG:
+        return _given_up(job._replace(pending=None, grace=None, serial=0), options, now), ()
     if report.phase == "ended":
         return _conclude(with_result(job, options, report), options, event, now)
     if report.phase == "returned":

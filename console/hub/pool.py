@@ -252,7 +252,8 @@ class Pool:
         self, node: str, load: Message, usage: dict[str, list[float]], trouble: str | None
     ) -> None:
         known = self.node(node)
-        known.loads.append({**load, "at": time.time()})
+        if load:  # an engine has none
+            known.loads.append({**load, "at": time.time()})
         if trouble != known.trouble:
             known.trouble = trouble
             self.roomy.add(known)
