@@ -1,0 +1,119 @@
+"""What the polling driver asks of one kind of engine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.model import Launch, Outsider, Report
+from jobdeck.drivers.protocol import Capability, DriverError, Finding, Log, NodeInfo, Workplace
+
+# hold and release are for a job that waits; freeze and thaw for one that runs; evict ends its processes and
+# holds it. cancel asks it to end, and kill follows when the grace is over, or alone where there is none.
+Action = Literal["hold", "release", "freeze", "thaw", "evict", "cancel", "kill"]
+
+
+class Rejected(DriverError):
+    """The engine answered, and said no. Where it gave no clear answer, raise `LinkDown` instead."""
+
+
+class NoRoom(DriverError):
+    """The engine certainly did not take the job, but may later. The text shows as the job's reason."""
+
+
+@dataclass(eq=False)
+class EngineJob:
+    """An attempt. `details` is the backend's to change, and is stored with the next report."""
+
+    launch: Launch
+    details: Message = field(default_factory=dict)
+
+    @property
+    def token(self) -> str:
+        return self.launch.token
+
+    @property
+    def id(self) -> str | None:
+        """The engine's own: `details["engine"]["id"]`. None until the engine is known to have the job."""
+        found: str | None = self.details.get("engine", {}).get("id")
+        return found
+
+    @property
+    def is_outsider(self) -> bool:
+        return "external" in self.launch.spec
+
+
+class Totals(NamedTuple):
+    cpu_seconds: float
+    memory: int
+
+
+class Event(NamedTuple):
+    token: str
+    kind: str
+    detail: str | None
+    at: float | None = None
+
+
+@dataclass
+class Survey:
+    """The answer to one poll.
+
+    A report's `details` are merged into its job's. A job that the engine does not know of gets no report, or
+    the phase `returned` if it is safe to submit it at once. A report may also name a token that was not asked
+    about, if this hub and this pool submitted it and it has not ended: it is a superseded attempt.
+    """
+
+    reports: list[Report] = field(default_factory=list)
+    totals: dict[str, Totals] = field(default_factory=dict)  # by token
+    events: list[Event] = field(default_factory=list)
+    outsiders: list[tuple[Outsider, Report]] = field(default_factory=list)  # not yet asked about; any token
+    machines: list[Message] | None = None  # None leaves the node view as it is
+
+
+class Backend(Protocol):
+    """Any coroutine may raise `LinkDown`. From the first four, which never overlap, it makes jobs unknown."""
+
+    title: str  # as people write the engine's name
+    capabilities: frozenset[Capability]
+    actions: frozenset[Action]  # cancel and kill at least
+    largest_array: int
+    patience: float  # seconds for which the engine may deny a job that it has
+
+    async def describe(self) -> NodeInfo:
+        """Comes first, and again after each outage. The driver sets `slots`."""
+
+    async def submit(self, jobs: Sequence[EngineJob]) -> None:
+        """Jobs of one spec. Sets the id of each that the engine takes; an error is about all the others.
+
+        After any error but `NoRoom`, their tokens are looked up before anything else is concluded.
+        """
+
+    async def poll(self, jobs: Sequence[EngineJob]) -> Survey:
+        """A job without an id is to be looked up by its token. An `ended` report needs no times."""
+
+    async def act(self, action: Action, jobs: Sequence[EngineJob]) -> None:
+        """`Rejected` counts only for those jobs that the next poll finds unchanged."""
+
+    def forget(self, jobs: Sequence[EngineJob]) -> None:
+        """Their results are committed."""
+
+    def reconnect(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    # The rest are as in `Driver`.
+
+    def preview(self, launch: Launch, count: int) -> str: ...
+
+    async def read_output(self, log: Log, offset: int, size: int) -> Message: ...
+
+    async def send_files(self, place: Workplace, sources: list[tuple[str, str]]) -> None: ...
+
+    async def fetch_files(self, place: Workplace, names: list[str], target: str) -> None: ...
+
+    async def remove_files(self, files: list[str], folders: list[str]) -> None: ...
+
+    async def check(self, info: NodeInfo) -> list[Finding]: ...
