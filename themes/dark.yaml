@@ -15,4 +15,4 @@ colors:
   failed: "#f7768e"
   warning: "#ff9e64"
 series: ["#7aa9f7", "#5fd7a0", "#e8bf6a", "#c39bf5", "#5ccfe6", "#f29668"]
-heat: ["#3f8fb5", "#5fd7a0", "#e8d06a", "#ff9e64"]
+heat: ["#3f8fb5", "#5fd7a0", "#f0d26a"]

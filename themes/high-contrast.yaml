@@ -15,4 +15,4 @@ colors:
   failed: "#ff8787"
   warning: "#ffaf00"
 series: ["#00ffff", "#00ff5f", "#ffff00", "#ff87ff", "#87afff", "#ffaf00"]
-heat: ["#00afff", "#00ff5f", "#ffff00", "#ffaf00"]
+heat: ["#00afff", "#00ff5f", "#ffff00"]

@@ -15,4 +15,4 @@ colors:
   failed: "#c4263f"
   warning: "#b34d00"
 series: ["#1f5fc4", "#0f8a57", "#b07a00", "#8445c9", "#0b8ca3", "#cc5a1e"]
-heat: ["#2f7fb0", "#12915c", "#a88500", "#d1560a"]
+heat: ["#2f7fb0", "#12915c", "#ad8200"]

@@ -15,4 +15,4 @@ colors:
   failed: "#ff4d6d"
   warning: "#ff9f40"
 series: ["#66b3ff", "#2bf59b", "#ffd23f", "#d19bff", "#4ce6f0", "#ff9f40"]
-heat: ["#2f8fd0", "#2bf59b", "#ffe45c", "#ff9f40"]
+heat: ["#2f8fd0", "#2bf59b", "#ffe45c"]

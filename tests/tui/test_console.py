@@ -160,7 +160,7 @@ async def test_it_shows_the_age_of_its_data_and_reconnects_but_starts_no_hub(hub
     async with console() as operator:
         await operator.is_on("running")
         kill_outright(hub.hub_pid)
-        await operator.matches(r"Lost the hub; this is [1-9]\d*s old")
+        await operator.matches(r"Lost the hub; what you see is [1-9]\d*s old")
         await operator.sees("survivor", "type :hub start")
         await operator.press("x")
         await operator.sees("nothing was sent")

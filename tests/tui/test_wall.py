@@ -52,7 +52,7 @@ async def test_it_waits_for_a_hub_and_says_when_its_data_is_stale(deck):
         deck.cli("hub", "start")
         await operator.sees("RUNNING")
         kill_outright(deck.hub_pid)
-        await operator.matches(r"lost the hub; this is [1-9]\d*s old")
+        await operator.matches(r"lost the hub; what you see is [1-9]\d*s old")
         assert shows_large(operator, "STALE", 4)
         deck.cli("hub", "start")
         await operator.loses("lost the hub")
@@ -67,8 +67,5 @@ def test_a_day_of_throughput_keeps_only_the_last_half_hour():
     assert [layer.values[-1] for layer in chart.layers] == [6, 30]
 
 
-@pytest.mark.parametrize(
-    ("count", "width", "text"), [(48399, 99, "48399"), (48399, 17, "48.3k"), (1999999, 9, "1M")]
-)
-def test_a_count_is_shortened_only_to_fit(count, width, text):
-    assert shortened(count, 1, width) == text
+def test_a_shortened_count_keeps_two_figures():
+    assert [shortened(count) for count in (999, 1900, 48399, 1999999)] == ["999", "1.9k", "48k", "1.9M"]

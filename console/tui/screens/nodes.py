@@ -145,10 +145,17 @@ class NodesPage(OnNode, Sorted, Filtered):
         layout = Layout(_columns(width), width - 2)
         body = table(layout, self.cursor, lambda row: _cells(nodes[row], layout), rows - 2, self.sort)
         name, pool = self.which()
+        reason = [Span(self._node["reason"] or "", "warning")]
         return [
             *panel("map", heat_map, width, upper, node_map.legend(self._metric)),
             *panel(
-                plural(len(nodes), "node"), body, width, rows, padded=False, thumb=self.cursor.thumb(rows - 2)
+                plural(len(nodes), "node"),
+                body,
+                width,
+                rows,
+                footer=reason,
+                padded=False,
+                thumb=self.cursor.thumb(rows - 2),
             ),
             *(
                 _charts(self.feeds.read("node", 1.0, 0.06, name=name, pool=pool).value, width, lower)

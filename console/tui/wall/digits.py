@@ -34,10 +34,10 @@ def big(text: str, scale: int, look: str) -> list[Line]:
     return [[Span("".join(_HALVES[halves] for halves in zip(*pair, strict=True)), look)] for pair in pairs]
 
 
-def shortened(count: int, scale: int, width: int) -> str:
-    """The most exact way to write it that fits. It is never rounded up."""
+def shortened(count: int) -> str:
+    """To two or three figures, and never rounded up."""
+    if count < 1000:
+        return str(count)
     size, suffix = (10**6, "M") if count >= 10**6 else (1000, "k")
-    ways = [str(count)]
-    if count >= 1000:
-        ways += [f"{count // size}.{count % size * 10 // size}{suffix}", f"{count // size}{suffix}"]
-    return next((way for way in ways if width_at(way, scale) <= width), ways[-1])
+    whole, tenths = divmod(count * 10 // size, 10)
+    return f"{whole}.{tenths}{suffix}" if whole < 10 else f"{whole}{suffix}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import product
+
 from jobdeck.console.text import plural
 from jobdeck.console.tui.wall.digits import big, shortened, width_at
 from jobdeck.console.tui.widgets import node_map
@@ -29,8 +31,8 @@ def large_counts(counts: dict[str, int], width: int, height: int) -> list[Line]:
     """At most that high."""
     totals = {label: sum(counts.get(state, 0) for state in states) for label, states in _COUNTED.items()}
     totals = {label: count for label, count in totals.items() if count or label not in _ONLY_IF_ANY}
-    for scale in range(max(1, min(4, (height - 3) * 2 // 5)), 0, -1):
-        texts = [shortened(count, scale, width // len(totals) - 3 * scale) for count in totals.values()]
+    for scale, exact in product(range(max(1, min(4, (height - 3) * 2 // 5)), 0, -1), (True, False)):
+        texts = [str(count) if exact else shortened(count) for count in totals.values()]
         needs = [
             max(len(label) + 3, width_at(text, scale) + 3 * scale)
             for label, text in zip(totals, texts, strict=True)

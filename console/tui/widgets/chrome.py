@@ -66,4 +66,4 @@ def tabs(entries: Iterable[tuple[str, str, Click]], current: str) -> Line:
 
 def stale_words(link: HubLink, age: float) -> str:
     what = "the hub is not answering" if link.connected.is_set() else "lost the hub"
-    return f"{what}; this is {format_duration(int(age))} old"
+    return f"{what}; what you see is {format_duration(int(age))} old"

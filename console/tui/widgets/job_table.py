@@ -94,7 +94,7 @@ def row_cells(row: Message, layout: Layout, now: float) -> Cells:
     tries = row["attempt"] + row["tries_left"] + (row["state"] in ("queued", "held"))
     counted = row["state"] not in ENDED and row["tries_left"]
     # On a narrow screen, the reason matters more than the CPU time of what has ended.
-    overruns = why(row) and not row["cpu_history"] and layout.widths.get("why", 99) < 32
+    overruns = not row["cpu_history"] and len(why(row)) > layout.widths.get("why", 0) and layout.width < 110
     return {
         "id": [Span(str(row["id"]), "muted")],
         "name": [Span("│ " * row.get("nested", False), "border"), Span(row["name"])],
@@ -121,7 +121,7 @@ def _batch_cells(batch: Message, layout: Layout) -> Cells:
         joined([size, *count_labels(counts), left]),
         joined([*brief, left]),
         joined([*brief, short_left]),
-        joined([short_left, *brief], " ", widths["why"]),
+        joined([short_left, *count_labels(counts, False, ("failed", "running", "held"))], " ", widths["why"]),
     )
     return {
         "id": [Span("▾" if batch["unfolded"] else "▸", "accent", ("fold", batch["key"]))],

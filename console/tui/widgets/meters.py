@@ -97,7 +97,7 @@ def progress_bar(counts: dict[str, int], width: int, full: str = "━", empty: s
 
 
 def percent(value: float) -> str:
-    return f"{value:.0f}%"
+    return f"{value:.0f}%" if value < 9999.5 else f"{value / 1000:.0f}k%"
 
 
 def rate(bytes_a_second: float) -> str:

@@ -96,12 +96,16 @@ def _patch(node: Message, metric: str, tile: Tile, selected: bool) -> list[Line]
     glyph, look = mark_of(node["state"])
     width, rows = max(1, tile.width - 1 - (tile.height > 2)), max(1, tile.height - 1)
     if tile.width <= 3:
-        text = glyph if share is None else BLOCKS[min(len(BLOCKS) - 1, int(share * len(BLOCKS)))] * width
-        ink = f"{look} bold" if share is None else heat(share)
+        text = (
+            glyph.ljust(width)
+            if share is None
+            else BLOCKS[min(len(BLOCKS) - 1, int(share * len(BLOCKS)))] * width
+        )
+        ink = f"background bold on:{look}" if share is None else heat(share)
         return block([[Span("◆" * width, "text bold") if selected else Span(text, ink)]], tile.width, 1)
     name = [Span(node["name"], "bold" if rows > 1 else "")]
     figure = [
-        Span(f"{glyph} {node['state']}" if rows > 1 else glyph)
+        Span(f"{glyph} {node['state']}" if rows > 1 and width >= 13 else glyph)
         if share is None
         else Span(percent(100 * share))
     ]
