@@ -46,10 +46,15 @@ COMMANDS = {
     "rerun": Command("R", "retry, even after a success", _ACTING),
     "kill": Command("x", "kill: TERM, then KILL", _ACTING),
     "force_kill": Command("X", "kill at once", _ACTING),
+    "scale": Command("=", "set a service's number of replicas", _ACTING),
+    "scale_up": Command("+", "one more replica", _ACTING),
+    "scale_down": Command("-", "one replica fewer", _ACTING),
     "retry_bigger": Command("m", "retry with more memory", ("failures",)),
     "retry_elsewhere": Command("a", "retry away from that node", ("failures",)),
     "shell": Command("s", "open a shell on the node", (*_ACTING, "nodes")),
     "trust": Command("t", "try to reach the node again", ("nodes", "node")),
+    "drain": Command("d", "give the node no new jobs", ("nodes", "node")),
+    "resume": Command("U", "end its drain or quarantine", ("nodes", "node")),
     "metric": Command("m", "change what the map shows", ("nodes",)),
     "signal": Command("S f9", "send a signal to the process", ("tree",)),
     "totals": Command("t", "show each subtree's totals", ("tree",)),
@@ -88,7 +93,17 @@ COMMANDS = {
     "quit": Command("q", "go back, or quit; jobs run on", EVERYWHERE),
 }
 MOVEMENTS = ("up", "down", "left", "right", "page_up", "page_down", "top", "bottom")
-_DESTRUCTIVE = ("kill", "force_kill", "evict", "retry", "rerun", "retry_bigger", "retry_elsewhere", "signal")
+_DESTRUCTIVE = (
+    "kill",
+    "force_kill",
+    "evict",
+    "retry",
+    "rerun",
+    "retry_bigger",
+    "retry_elsewhere",
+    "scale_down",
+    "signal",
+)
 _NAMED_KEYS = "enter escape space tab backspace delete insert home end pageup pagedown up down left right"
 
 

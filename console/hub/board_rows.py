@@ -32,6 +32,7 @@ class Rows:
             **self._describer.job(job),
             "key": str(job.id),
             "submit": spec.submit,
+            "service": spec.options.get("service"),
             "tries_left": max(0, spec.options.get("retries", 0) - job.retries_used),
             "cpus": spec.cpus,
             "memory": live.memory if live else None,
@@ -41,18 +42,28 @@ class Rows:
     def batch(self, submit: Submit) -> Message:
         counts = self._store.counts(submit.id)
         live = self._live_by_submit.get(submit.id, [])
+        job = next(self._store.jobs("id >= ?", (submit.first_job,), "ORDER BY id LIMIT 1"))
+        spec = self._store.spec(job.spec)
+        # A batch file may start a service among other jobs.
+        last = self._store.value(
+            "SELECT service FROM specs WHERE id <= ? ORDER BY id DESC", (submit.last_job,)
+        )
+        service = last if last == spec.options.get("service") else None
         newest_first = zip_longest(*(reversed(each.cpu_history) for each in live), fillvalue=0.0)
         return {
             "key": f"submit={submit.id}",
             "submit": submit.id,
-            "name": submit.batch
-            or self._store.value("SELECT name FROM specs WHERE id = ?", (submit.first_job,)),
+            "id": job.id,  # the first that has not been pruned
+            "service": service,
+            "name": service
+            or submit.batch
+            or self._store.value("SELECT name FROM specs WHERE id = ?", (spec.id,)),
             "first": submit.first_job,
             "last": submit.last_job,
             "counts": counts,
             "submitted_at": submit.at,
-            "seconds_left": self._seconds_left(submit, counts),
-            "cpus": sum(self._store.spec(submit.first_job).cpus for _ in live),
+            "seconds_left": None if service else self._seconds_left(submit, counts),
+            "cpus": spec.cpus * len(live),
             "memory": sum(each.memory for each in live) if live else None,
             "cpu_history": [round(sum(percents)) for percents in newest_first][::-1],
         }

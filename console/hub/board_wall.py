@@ -45,6 +45,7 @@ def _batches(store: Store, matches: Matches) -> list[int]:
     unfinished = f"EXISTS (SELECT 1 FROM counts WHERE submit = submits.id AND jobs AND state IN ({states}))"
     query = (
         "SELECT id, first_job, last_job FROM submits WHERE last_job > first_job "
+        "AND EXISTS (SELECT 1 FROM counts WHERE submit = submits.id AND jobs) "
         f"ORDER BY {unfinished} DESC, id DESC LIMIT ?"
     )
     sql, parameters = matches.condition

@@ -14,6 +14,8 @@ from jobdeck.console.hub.store import Store
 from jobdeck.drivers.agent.frames import Message
 
 _MOST_REACH = 500
+_MOST_COUNTED = 10_000
+_WITH_JOBS = "SELECT DISTINCT submit FROM counts WHERE submit > 0 AND jobs"  # pruned ones have none
 
 Entry = int | Submit  # a job's id, or a batch
 Sides = tuple[list[Entry], list[Entry], list[Entry]]  # before the anchor (nearest first), itself, after it
@@ -87,8 +89,13 @@ class _Outline:
         self._descending = descending
 
     def length(self) -> int:
+        """For the scroll bar, so an estimate will do where counting would take long."""
         inside = sum(sum(self._store.counts(submit).values()) for submit in self._unfolded)
-        return int(self._store.value("SELECT count(*) FROM submits")) + inside
+        counted = self._store.value(f"SELECT count(*) FROM ({_WITH_JOBS} LIMIT {_MOST_COUNTED})")
+        return (
+            int(counted if counted < _MOST_COUNTED else self._store.value("SELECT max(id) FROM submits"))
+            + inside
+        )
 
     def around(self, key: str, count: int) -> Sides:
         if key == "end":
@@ -106,7 +113,7 @@ class _Outline:
         if key.isdecimal() and (job := store.job(int(key))):
             submit = store.submit(store.spec(job.spec).submit)
             return submit, job.id if submit.id in self._unfolded and _is_batch(submit) else 0
-        known = store.value("SELECT id FROM submits WHERE id = ?", (key.partition("submit=")[2],))
+        known = store.value(f"{_WITH_JOBS} AND submit = ?", (key.partition("submit=")[2],))
         return store.submit(known) if known else None, 0
 
     def _head(self, submit: Submit) -> Entry:
@@ -119,8 +126,8 @@ class _Outline:
             yield from self._inside(start, start.first_job, job - 1, forward)
             yield start
         falling = forward == self._descending
-        beyond = f"WHERE id {'<' if falling else '>'} {start.id}" if start else ""
-        query = f"SELECT id FROM submits {beyond} ORDER BY id {'DESC' if falling else 'ASC'}"
+        beyond = f"AND submit {'<' if falling else '>'} {start.id}" if start else ""
+        query = f"{_WITH_JOBS} {beyond} ORDER BY submit {'DESC' if falling else 'ASC'}"
         for (number,) in self._store.execute(query):
             submit = self._store.submit(number)
             if forward:

@@ -11,8 +11,10 @@ from jobdeck.console import VERSION
 from jobdeck.console.hub import board_failures, board_matches, board_wall, board_window
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.node import HISTORY
+from jobdeck.console.hub.selection import require_one
 from jobdeck.console.hub.views import show, warnings
 from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.agent.layout import sweep_values
 
 _RECENT_SUBMITS = 200
 _MOST_LAUNCHES = 30
@@ -33,8 +35,8 @@ def summary(caller: Caller) -> Message:
         "counts": hub.store.counts(),
         "nodes": len(everyone),
         "nodes_up": len(up),
-        "cpus": sum(node.info.cpus for node in up if node.info),
-        "cpus_used": sum(node.cpus_used for node in up),
+        "cpus": sum(node.info.cpus for node in up if node.info and not node.is_engine),
+        "cpus_used": sum(node.cpus_used for node in up if not node.is_engine),
         "cpu_percent": round(sum(p * n for p, n in loads) / sum(n for _, n in loads), 1) if loads else None,
         "pools": [pool.name for pool in hub.fleet.pools.values() if not pool.removed],
         "warnings": warnings(hub),
@@ -55,24 +57,38 @@ def cpu_history(caller: Caller) -> list[float]:
     return [round(busy[age] / cpus[age], 1) for age in sorted(cpus, reverse=True) if cpus[age]]
 
 
-def template(caller: Caller, job: int) -> Message:
-    """What it takes to launch a job again. `folder` is the submitter's, where the job inherited it."""
+def template(caller: Caller, job: int, whole_sweep: bool = False) -> Message:
+    """What it takes to launch a job, or its whole sweep, again. `folder` is the one that it inherited."""
     store = caller.hub.store
-    shown = show(caller, job)
-    spec = store.spec(store.value("SELECT spec FROM jobs WHERE id = ?", (shown["id"],)))
-    inherited = spec.options.get("inherits") and caller.sees_arguments
-    folder = store.submit(spec.submit).folder if inherited else None
-    return {**{key: shown[key] for key in ("id", "spec", "batch", "index", "item")}, "folder": folder}
+    shown, found = show(caller, job), require_one(caller, job)
+    spec = store.spec(found.spec)
+    options = {key: value for key, value in shown["spec"].items() if key not in ("after", "service")}
+    first, last = (spec.first_job, spec.last_job) if whole_sweep else (found.id, found.id)
+    if not whole_sweep and options.get("array"):
+        options["array"] = [found.position] * 2
+    if not whole_sweep and options.get("matrix"):
+        values = sweep_values(spec.options, found.id, found.position, found.item)
+        options["matrix"] = {name: [values[name]] for name in options["matrix"]}
+    answer = {"id": found.id, "spec": options, "batch": shown["batch"] if whole_sweep else None}
+    if not caller.sees_arguments:
+        return {**answer, "folder": None, "items": None}
+    query = "SELECT item FROM jobs WHERE id BETWEEN ? AND ?"
+    return {
+        **answer,
+        "folder": store.submit(spec.submit).folder if spec.options.get("inherits") else None,
+        "items": found.item and [item for (item,) in store.execute(query, (first, last))],
+    }
 
 
 def launches(caller: Caller) -> list[Message]:
-    """Templates of the latest submits that differ, newest first."""
+    """The first jobs of the latest submits that differ, newest first."""
     query = (
         "SELECT max(id) FROM specs WHERE id IN (SELECT first_job FROM submits ORDER BY id DESC LIMIT ?) "
-        "AND id IN (SELECT id FROM jobs) GROUP BY options ORDER BY 1 DESC LIMIT ?"
+        "AND id IN (SELECT id FROM jobs) AND service IS NULL AND json_extract(options, '$.external') IS NULL "
+        "GROUP BY options ORDER BY 1 DESC LIMIT ?"
     )
     jobs = caller.hub.store.execute(query, (_RECENT_SUBMITS, _MOST_LAUNCHES)).fetchall()
-    return [template(caller, job) for (job,) in jobs]
+    return [{"id": job, "spec": show(caller, job)["spec"]} for (job,) in jobs]
 
 
 READS: dict[str, Callable[..., object]] = {

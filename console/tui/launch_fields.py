@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from typing import NamedTuple
 
@@ -33,8 +34,17 @@ FIELDS = {
     "more": Field("more options", "any of run's, as in --env K=V --after 12 --hold"),
 }
 _OPTIONS = [key for key in FIELDS if key not in ("command", "shell", "more")]
-_NOT_ABOUT_THE_JOB = ("wait", "follow", "json", "config", "hub", "read_only", "command")
-_DURATIONS = ("backoff", "timeout", "linger")
+_NOT_ABOUT_THE_JOB = (
+    "wait",
+    "follow",
+    "kill_on_exit",
+    "dry_run",
+    "json",
+    "config",
+    "hub",
+    "read_only",
+    "command",
+)
 
 
 def to_request(values: dict[str, str]) -> Message:
@@ -49,6 +59,8 @@ def to_request(values: dict[str, str]) -> Message:
         if extra := next((key for key in _NOT_ABOUT_THE_JOB if getattr(alone, key)), None):
             what = alone.command[0] if extra == "command" else f"--{extra.replace('_', '-')}"
             raise JobdeckError(f"{what} is not an option of the job")
+        if alone.each_line and (alone.each_line == "-" or not os.path.isfile(alone.each_line)):
+            raise JobdeckError(f"--each-line: there is no file {alone.each_line}")
     except JobdeckError as error:
         raise JobdeckError(str(error).partition(" (see `")[0], path=("more",)) from None
     try:
@@ -61,7 +73,8 @@ def to_request(values: dict[str, str]) -> Message:
         raise JobdeckError(str(error), path=("command",)) from None
     options = [f"--{key}={values[key].strip()}" for key in _OPTIONS if values[key].strip()]
     arguments = parser.parse_args([*options, *more, *command])
-    return {"jobs": [launch._job(arguments)], "batch": arguments.batch}
+    shared = {key: getattr(arguments, key) for key in ("batch", "key", "max_failures")}
+    return {"jobs": [launch._job(arguments)], **shared}
 
 
 def field_of(error: JobdeckError) -> str:
@@ -69,14 +82,19 @@ def field_of(error: JobdeckError) -> str:
     return keys[0] if keys and keys[0] in FIELDS else "more"
 
 
-def from_template(template: Message, whole_sweep: bool) -> dict[str, str]:
-    spec = {key: value for key, value in template["spec"].items() if key != "after" and value is not None}
+def from_template(template: Message) -> dict[str, str]:
+    spec = {
+        key: value
+        for key, value in {**template["spec"], "batch": template["batch"]}.items()
+        if value is not None
+    }
     if template["folder"] and not spec.get("cwd", "").startswith(("/", "~")):
         spec["cwd"] = f"{template['folder']}/{spec.get('cwd', '')}".rstrip("/") or "/"
-    if "array" in spec:
-        spec["array"] = "-".join(map(str, spec["array"] if whole_sweep else [template["index"]] * 2))
-    if template["batch"] and whole_sweep:
-        spec["batch"] = template["batch"]
+    for key, separator in (("array", "-"), ("retry_on", ",")):
+        if key in spec:
+            spec[key] = separator.join(map(str, spec[key]))
+    if "matrix" in spec:
+        spec["matrix"] = {name: ",".join(values) for name, values in spec["matrix"].items()}
     command = spec.pop("command", "")
     values = {key: _as_text(key, spec.pop(key)) if key in spec else "" for key in _OPTIONS}
     more = []
@@ -95,6 +113,6 @@ def _as_text(key: str, value: object) -> str:
     """Rounded only where that loses nothing."""
     if key == "memory" and isinstance(value, int):
         return format_size(value) if parse_size(format_size(value)) == value else f"{value}B"
-    if key in _DURATIONS and isinstance(value, int | float):
+    if isinstance(value, float):  # only durations are
         return format_duration(value) if parse_duration(format_duration(value)) == value else f"{value:f}s"
     return str(value)

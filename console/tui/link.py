@@ -27,7 +27,7 @@ class HubLink:
 
     def __init__(self, endpoint: Endpoint, client: Client | None = None) -> None:
         self.endpoint = endpoint
-        self.host: str | None = None  # until the first connection
+        self.host: str | None = client.greeting["host"] if client else None  # None until it is known
         self.trouble: str | None = None  # why the last try failed
         self.on_change: Callable[[], None] = lambda: None
         self.connected = asyncio.Event()
@@ -45,13 +45,13 @@ class HubLink:
     def stale_for(self) -> float | None:
         """The age of what was last heard, or None while that is current."""
         age = max(0.0, time.time() - self._heard_at)
-        return None if self.connected.is_set() and age < STALE_SECONDS else age
+        current = self.connected.is_set() or self._first_client
+        return None if current and age < STALE_SECONDS else age
 
     async def run(self) -> None:
         while True:
             try:
-                client, self._first_client = self._first_client or await self._join(), None
-                await self._serve(client)
+                await self._serve(self._first_client or await self._join())
             except JobdeckError as error:
                 self.trouble = str(error)
             self.on_change()
@@ -76,6 +76,7 @@ class HubLink:
         reader, self._writer = await asyncio.open_unix_connection(sock=connection)
         self.host, self.trouble, self._heard_at = client.greeting["host"], None, time.time()
         self._clock_offset = client.greeting["now"] - time.time()
+        self._first_client = None
         self.connected.set()
         self.on_change()
         pinging = asyncio.create_task(self._ping())

@@ -7,10 +7,12 @@ import gc
 import math
 import os
 import signal
+import sys
 import time
 from collections import deque
 from pathlib import Path
 
+import textual.screen
 from textual.app import App, ComposeResult
 from textual.worker import Worker
 
@@ -26,7 +28,7 @@ from jobdeck.drivers.agent.frames import Message
 
 _TICK_SECONDS = 1.0
 _ATTENTIVE_SECONDS = 2.0  # for this long after a key, changes show at once and not with the tick
-_SHORTEST_FRAME = 0.03
+_SHORTEST_FRAME, _SHORTEST_URGENT_FRAME = 0.05, 0.005
 
 
 class _FleetLoad(Source):
@@ -73,6 +75,9 @@ class Surface(App[None], inherit_bindings=False):
                 asyncio.get_running_loop().add_signal_handler(number, self.exit, None, 128 + number)
             await self.run_async()
 
+        # We pace frames ourselves, and Textual's own limit would keep a key waiting behind the last one.
+        vars(textual.screen)["UPDATE_PERIOD"] = _SHORTEST_URGENT_FRAME / 2
+        sys.setswitchinterval(0.001)  # keys are read, and frames written, by other threads
         gc.freeze()  # what has been imported need not be looked at again
         asyncio.run(run())
         return self.return_code or 0
@@ -119,7 +124,7 @@ class Surface(App[None], inherit_bindings=False):
     def changed(self, urgent: bool = True) -> None:
         now = time.monotonic()
         if not self._redrawing and (urgent or now - self._touched_at < _ATTENTIVE_SECONDS):
-            pause = max(0.0, self._drawn_at + _SHORTEST_FRAME - now)
+            pause = max(0.0, self._drawn_at + (_SHORTEST_URGENT_FRAME if urgent else _SHORTEST_FRAME) - now)
             self._redrawing = asyncio.get_running_loop().call_later(pause, self.call_later, self.redraw)
 
     def redraw(self) -> None:

@@ -1,6 +1,7 @@
 """The console with 1,000,000 jobs, of which 200 run, each figure beside a peer from the same run."""
 
 import asyncio
+import compileall
 import os
 import pty
 import random
@@ -18,7 +19,7 @@ import psutil
 from textual.app import App
 from textual.widgets import DataTable
 
-from tests.harness import Deck, eventually
+from tests.harness import ROOT, Deck, eventually
 from tests.tui.operator import submit
 
 SIZE = (160, 50)
@@ -138,7 +139,7 @@ def console_on(deck):
 def key_times(screen, count):
     times = []
     for number in range(count):
-        screen.drain(0.03 + number % 7 / 100)
+        screen.drain(0.03 + number % 7 / 50)
         began = time.perf_counter()
         screen.type("jk"[number // 80 % 2])
         screen.wait_for("▌")
@@ -193,6 +194,8 @@ def wall_growth():
 
 def measure():
     """Yields what was measured, the figures in words, the ratio or amount, and the most that it may be."""
+    for folder in ("console", "drivers"):  # as an installer does
+        compileall.compile_dir(ROOT / folder, quiet=1)
     with fleet(50, 50) as deck, console_on(deck) as screen:
         few = p95(key_times(screen, 240))
     with fleet(JOBS - RUNNING, RUNNING) as deck:

@@ -26,7 +26,7 @@ def job(number, name, state, **facts):
         "pool": "lab", "node": "gpu007" if started else None, "attempt": int(started), "tries_left": 2,
         "started_at": NOW - 120 if started else None, "ended_at": NOW - 9 if started and not live else None,
         "cpus": 4, "cpu_seconds": 402 if started else None, "peak_memory": 8 * G if started else None,
-        "memory": 6.1 * G if live else None, "nested": False, "submit": number, "submitted_at": NOW - 900,
+        "memory": 6.1 * G if live else None, "nested": False, "submit": number, "service": None,
         "cpu_history": [wave(step + number, 3, 60, 390) for step in range(30)] if live else [],
         **facts,
     }  # fmt: skip
@@ -34,6 +34,7 @@ def job(number, name, state, **facts):
 
 BATCH = {
     "key": "submit=1", "submit": 1, "name": "align", "first": 1, "last": 51988, "unfolded": True,
+    "id": 1, "service": None,
     "counts": {**COUNTS, "held": 0}, "submitted_at": NOW - 900, "seconds_left": 7800, "cpus": 8,
     "memory": 900 * G, "cpu_history": [wave(step, 5, 500, 800) for step in range(30)],
 }  # fmt: skip
@@ -47,7 +48,15 @@ ROWS = [
 ]
 SPEC = {"command": ["bash", "run.sh", "sample 7"], "pool": "lab", "cpus": 4, "memory": 8 * G, "retries": 2}
 PATHS = {"workdir": "/data/run", "stdout_path": "/data/run/out", "stderr_path": "/data/run/err"}
-SHOWN = {**ROWS[0], **PATHS, "spec": SPEC, "batch": None, "item": None, "submitted_by": "ops"}
+SHOWN = {
+    **ROWS[0],
+    **PATHS,
+    "submitted_at": NOW - 900,
+    "spec": SPEC,
+    "batch": None,
+    "item": None,
+    "submitted_by": "ops",
+}
 SHOWN["attempts"] = [{**ROWS[0], **PATHS}]
 
 
@@ -71,7 +80,16 @@ def recording():
         totals = [sum(each[field] for each in usages.values()) for field in (2, 3)]
         by_key = {str(n): usage for n, usage in usages.items()}
         found.append(
-            Sample(step + 1, *totals, (1 << 24) + (step << 18), identities, by_key, ["4"] * (step == 60))
+            Sample(
+                step + 1,
+                *totals,
+                (1 << 24) + (step << 18),
+                identities,
+                by_key,
+                ["4"] * (step == 60),
+                wave(step, 6, 40, 100),
+                9 * G,
+            )
         )
     return {"live": True, **found.changes()}
 
@@ -82,7 +100,8 @@ def node(number):
         "name": f"gpu{number:03}", "pool": "lab", "state": "up" if up else "unreachable", "cpus": 32,
         "reason": None if up else "connection refused", "cpus_used": number * 7 % 33, "jobs": number % 9,
         "memory": 128 * G, "memory_used": number * 23 % 128 * G if up else None,
-        "cpu_percent": wave(number, 7, 0, 100) if up else None,
+        "cpu_percent": wave(number, 7, 0, 100) if up else None, "via": None, "gpus": 4,
+        "gpus_used": number % 5,
     }  # fmt: skip
 
 

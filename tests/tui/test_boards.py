@@ -78,6 +78,18 @@ def test_unfolded_batches_page_in_both_directions(hub):
         assert walk(hub, forward, selector=[], unfolded=[2, 5], descending=False) == oldest_first
 
 
+def test_pruned_jobs_leave_no_rows(hub):
+    finished(hub, "true", name="gone", array="1-3")
+    finished(hub, "true")
+    finished(hub, "true", name="partly", array="1-3")
+    hub.cli("prune", "1-5")
+    (row,) = hub.ask("window", selector=[], unfolded=[], around="submit=1")["rows"]
+    assert (row["name"], row["id"], row["counts"]) == ("partly", 6, {"succeeded": 2})
+    assert walk(hub, selector=[], unfolded=[1, 3]) == ["submit=3", "6", "7"]
+    assert [batch["name"] for batch in hub.ask("overview", selector=[])["batches"]] == ["partly"]
+    assert hub.ask("launches") == []
+
+
 @pytest.mark.parametrize(
     ("word", "names"), [("50%", ["50% off"]), ("a_b", ["a_b"]), ("'", ["it's"]), ("\\", [])]
 )
@@ -96,7 +108,7 @@ def test_a_watcher_learns_no_argument_output_or_environment(hub):
         "failures": {"selector": []},
         "overview": {"selector": []},
         "launches": {},
-        "template": {"job": 1},
+        "template": {"job": 1, "whole_sweep": True},
     }
     with closing(Client.join(hub.endpoint(read_only=True))) as watcher:
         for read, arguments in requests.items():

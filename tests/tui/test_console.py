@@ -144,6 +144,18 @@ async def test_nodes_have_a_map_a_table_and_a_page_each(hub, console):
         await operator.sees("No node matches nowhere")
 
 
+async def test_draining_and_resuming_a_node(hub, console):
+    async with console() as operator:
+        await operator.press("2")
+        await operator.is_on("● up")
+        for key, question, state in (("d", "Drain main?", "draining"), ("U", "Resume main?", "up")):
+            await operator.press(key)
+            await operator.sees(question)
+            await operator.press("enter")
+            await operator.is_on(f" {state} ")
+            assert (hub.node("main")["state"], hub.node("spare")["state"]) == (state, "up")
+
+
 async def test_events_lead_to_their_job(hub, console):
     finished(hub, "exit 4", name="doomed")
     async with console() as operator:

@@ -131,6 +131,22 @@ async def test_a_batch_is_one_row_with_progress_and_time_left(hub, console):
         await operator.sees("Kill 18 jobs?")
 
 
+async def test_scaling_a_service(hub, console):
+    hub.ask("submit", services=[{"name": "indexer", "command": ["sleep", "600"], "replicas": "2"}])
+    async with console() as operator:
+        await operator.is_on("∞ service")
+        for keys, question, default, replicas in (
+            ("+", "from 2 to 3?", "[ Yes ]", 3),
+            ("-", "from 3 to 2?", "[ No ]", 2),
+            (("=", "5", "enter"), "from 2 to 5?", "[ Yes ]", 5),
+        ):
+            await operator.press(*keys)
+            await operator.sees(f"Scale indexer {question}", default)
+            await operator.press("y")
+            await operator.sees(f"indexer: {replicas} replicas")
+            assert hub.ask("services")[0]["replicas"] == replicas
+
+
 async def test_moving_through_far_more_jobs_than_are_held(hub, console):
     submit(hub, "true", name="many", array="1-30000", hold=True)
     async with console(size=(80, 24)) as operator:

@@ -34,10 +34,11 @@ async def test_mistakes_show_while_typing_and_launch_nothing(hub, console):
         for label, text, message in (
             ("memory", "4", "✗ memory: '4' has no unit"),
             ("pool", "mian", "did you mean main?"),
-            ("cpus", "99", "the most is 8 cpus"),
+            ("cpus", "99", "✗ cpus: no node of pool main could ever fit this"),
             ("more options", "--linger soon", "✗ --linger: 'soon' is not a duration"),
             ("more options", "--nope", "unrecognized arguments: --nope"),
             ("more options", "--wait", "--wait is not an option of the job"),
+            ("more options", "--each-line -", "there is no file -"),
             ("more options", "--help", ":run --help lists the options"),
         ):
             await fill(operator, label, text)
@@ -66,7 +67,15 @@ async def test_words_with_no_shell_make_a_sweep(hub, console):
     "command", ['echo "$API_TOKEN"; pwd', ["sh", "-c", 'echo "$API_TOKEN"\npwd', "it's", ""]]
 )
 async def test_a_clone_is_the_same_job_secrets_included(hub, console, monkeypatch, command):
-    options = {"memory": "123456789B", "timeout": "3661s", "priority": -3, "merge_stderr": "yes"}
+    options = {
+        "memory": "123456789B",
+        "timeout": "3661s",
+        "priority": -3,
+        "merge_stderr": "yes",
+        "retry_on": ["75", "timeout"],
+        "queue_timeout": "1h",
+        "avoid": ["spare"],
+    }
     finished(hub, command, env={"API_TOKEN": "hunter2"}, label={"a": "b c"}, **options)
     monkeypatch.chdir("/")
     async with console() as operator:
@@ -78,6 +87,27 @@ async def test_a_clone_is_the_same_job_secrets_included(hub, console, monkeypatc
         await operator.sees("Launched")
     assert hub.finish(2)["spec"] == {**hub.job(1)["spec"], "cwd": str(hub.work)}
     assert hub.output(2) == f"hunter2\n{hub.work}\n"
+
+
+@pytest.mark.parametrize(
+    "sweep", [{"array": "7-9"}, {"items": ["7", "8", "9"]}, {"matrix": {"n": ["7", "8", "9"]}}]
+)
+async def test_a_sweep_is_cloned_whole_or_one_job_at_a_time(hub, console, sweep):
+    finished(hub, ["echo", "{n}" if "matrix" in sweep else "{item}"], name="part", **sweep)
+    async with console() as operator:
+        await operator.is_on("part")
+        await operator.press("z")
+        await operator.sees("│ part[")
+        await operator.press("j", "j", "c")
+        await operator.sees("ready to launch 1 job")
+        await operator.press("enter")
+        await operator.is_on(" 4 ")
+        await operator.press("j", "c")
+        await operator.sees("ready to launch 3 jobs")
+        await operator.press("enter")
+        await operator.sees("3 jobs (5-7)")
+    hub.cli("wait", "all")
+    assert [hub.ask("log", job=job)["blob"] for job in range(4, 8)] == [b"8\n", b"7\n", b"8\n", b"9\n"]
 
 
 async def test_recent_jobs_are_offered_once_each(hub, console):

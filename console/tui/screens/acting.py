@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import subprocess
+from functools import partial
 from typing import TYPE_CHECKING
 
 from textual.app import SuspendNotSupported
@@ -12,9 +14,9 @@ from textual.app import SuspendNotSupported
 from jobdeck.console.describe import receipt_lines
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.text import plural, printable
-from jobdeck.console.tui.screens.dialogs import Confirm
+from jobdeck.console.tui.screens.dialogs import Confirm, Prompt
 from jobdeck.console.tui.screens.page import Page
-from jobdeck.console.tui.widgets.job_table import job_columns, row_cells
+from jobdeck.console.tui.widgets.job_table import is_batch, job_columns, row_cells
 from jobdeck.console.tui.widgets.lines import Line, Span, paragraph
 from jobdeck.console.tui.widgets.table import Layout
 from jobdeck.drivers.agent.frames import Message
@@ -77,6 +79,32 @@ def _describe(preview: Message, rows: list[Message], width: int, now: float) -> 
         [],
         *(line for text in receipt_lines(preview) for line in paragraph(text, width, "muted")),
     ]
+
+
+def scale(console: ConsoleApp, name: str, replicas: str) -> None:
+    """The number that is confirmed is the one that is sent, also for +N and -N."""
+    if not re.fullmatch(r"[+-]?[0-9]{1,9}", replicas):
+        raise JobdeckError(f"{replicas!r} is not a number of replicas; write N, +N or -N")
+
+    async def ask() -> None:
+        before = sum(each["replicas"] for each in await console.link.call("services") if each["name"] == name)
+        wanted = max(0, int(replicas) + before * (replicas[0] in "+-"))
+        effect = f"This {'ends' if wanted < before else 'starts'} {plural(abs(wanted - before), 'replica')}."
+        question = f"Scale {name} from {before:,} to {wanted:,}?"
+        Confirm(
+            console,
+            question,
+            partial(paragraph, effect),
+            lambda: console.spawn(partial(send, wanted)),
+            wanted < before,
+        ).show()
+
+    async def send(wanted: int) -> None:
+        result = await console.link.call("scale", name=name, replicas=str(wanted))
+        pending = f"; {result['pending']:,} have yet to end" * bool(result["pending"])
+        console.tell("Scale", f"{name}: {plural(result['replicas'], 'replica')}{pending}", look="running")
+
+    console.spawn(ask)
 
 
 def open_shell(console: ConsoleApp, name: str, pool: str) -> None:
@@ -148,15 +176,27 @@ class Acting(Page):
         self._act("kill", "Kill {jobs} at once, with no time to clean up?", risky=True, force=True)
 
     def do_clone(self) -> None:
-        from jobdeck.console.tui.screens.launch import LaunchForm
+        from jobdeck.console.tui.screens.launch import clone
 
         row = self._require()
+        clone(self.console, row["id"], whole_sweep=is_batch(row))
 
-        async def clone() -> None:
-            template = await self.link.call("template", job=row.get("first") or row["id"])
-            LaunchForm(self.console, template, whole_sweep="first" in row).show()
+    def do_scale(self, replicas: str | None = None) -> None:
+        row = self._require()
+        if not (name := row.get("service") or row.get("spec", {}).get("service")):
+            raise JobdeckError("only a service can be scaled")
+        if replicas:
+            scale(self.console, name, replicas)
+        else:
+            Prompt(
+                self.console, f"replicas of {name}", partial(scale, self.console, name), example="N, +N or -N"
+            ).show()
 
-        self.console.spawn(clone)
+    def do_scale_up(self) -> None:
+        self.do_scale("+1")
+
+    def do_scale_down(self) -> None:
+        self.do_scale("-1")
 
     def do_shell(self) -> None:
         row = self._require()

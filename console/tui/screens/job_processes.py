@@ -228,12 +228,17 @@ class ChartsTab(Recorded):
     label = "Charts"
 
     def draw_moment(self, job: Message, history: History, index: int, width: int, height: int) -> list[Line]:
-        (left, right), (upper, lower) = shares(width, 1, 1), shares(height, 1, 1)
+        uses_gpu = any(sample.gpu_percent is not None for sample in history.samples)
+        (left, right), (upper, lower, gpu) = shares(width, 1, 1), shares(height, 1, 1, uses_gpu)
+        gpu_charts = (
+            self.chart(job, history, *each, gpu) for each in (("gpu_percent", left), ("gpu_memory", right))
+        )
         return [
             *beside(
                 self.chart(job, history, "cpu", left, upper), self.chart(job, history, "memory", right, upper)
             ),
             *beside(self.chart(job, history, "io", left, lower), self._network(job, history, right, lower)),
+            *(beside(*gpu_charts) if uses_gpu else ()),
         ]
 
     def _network(self, job: Message, history: History, width: int, height: int) -> list[Line]:

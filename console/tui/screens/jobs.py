@@ -62,7 +62,9 @@ class JobTable(Acting, Sorted, Filtered):
         row = self.current()
         if not row:
             return [("new", "new"), ("filter", "filter"), ("palette", "commands"), ("quit", "quit")]
+        scaling = [("scale_up", "more"), ("scale_down", "fewer"), ("scale", "scale")] * bool(row["service"])
         return [
+            *scaling,
             ("new", "new"), ("hold", "hold"), ("release", "release"), ("retry", "retry"), ("kill", "kill"),
             ("fold", "fold") if is_batch(row) else ("logs", "logs"), ("filter", "filter"), ("mark", "mark"),
             ("open", "open"), ("sort", "sort"), ("clone", "clone"), ("palette", "commands"), ("quit", "quit"),

@@ -26,20 +26,25 @@ _LABEL = 15
 _MOVES = {"down": 1, "tab": 1, "up": -1, "shift+tab": -1}
 
 
+def clone(console: ConsoleApp, job: int, whole_sweep: bool) -> None:
+    async def show() -> None:
+        LaunchForm(console, await console.link.call("template", job=job, whole_sweep=whole_sweep)).show()
+
+    console.spawn(show)
+
+
 class LaunchForm(Dialog):
     widest = 96
     keys = (("enter", "launch"), ("tab", "next field"), ("ctrl+r", "recent jobs"), ("escape", "cancel"))
 
-    def __init__(
-        self, console: ConsoleApp, template: Message | None = None, whole_sweep: bool = False
-    ) -> None:
+    def __init__(self, console: ConsoleApp, template: Message | None = None) -> None:
         super().__init__(console)
         self.title = f"Launch a job like {template['id']}" if template else "Launch a job"
-        values = from_template(template, whole_sweep) if template else {"shell": "yes"}
+        values = from_template(template) if template else {"shell": "yes"}
         self._editors = {key: Editor(values.get(key, "")) for key in FIELDS}
         self._hidden = {"clone_of": template["id"]} if template else {}
-        if template and template["item"] is not None and not whole_sweep:
-            self._hidden["items"] = [template["item"]]
+        if template and template["items"]:
+            self._hidden["items"] = template["items"]
         self._cursor = Cursor()
         self._cursor.update(list(FIELDS))
         self._error: JobdeckError | None = None
@@ -83,8 +88,8 @@ class LaunchForm(Dialog):
             if not values["command"].strip() and not dry_run:
                 raise JobdeckError("say what to run", path=("command",))
             request = to_request(values if values["command"].strip() else {**values, "command": "true"})
-            request["jobs"][0].update(self._hidden)
-            context = None if dry_run else self.console.link.endpoint.submit_context()
+            request["jobs"] = [self._hidden | request["jobs"][0]]
+            context = self.console.link.endpoint.submit_context()
             accepted: Message = await self.console.link.call(
                 "submit", **request, context=context, dry_run=dry_run
             )
@@ -111,7 +116,11 @@ class LaunchForm(Dialog):
                 self.close()
                 first, count = accepted["first"], accepted["count"]
                 ids = f"job {first}" if count == 1 else f"{count:,} jobs ({first}-{accepted['last']})"
-                self.console.tell("Launched", ids, look="running")
+                self.console.tell(
+                    "Launched before, under that key" if accepted["existing"] else "Launched",
+                    ids,
+                    look="running",
+                )
                 jobs = self.console.jobs
                 if not jobs.filter and jobs.sort.column == "id":
                     jobs.window.jump(str(first) if count == 1 else f"submit={accepted['submit']}")
@@ -125,13 +134,10 @@ class LaunchForm(Dialog):
             self.console.spawn(send)
 
     async def _offer_recent(self) -> None:
-        def choose(template: Message) -> None:
-            LaunchForm(self.console, template, whole_sweep=True).show()
-
         choices = [
             Choice(
                 command_line(each["spec"]["command"] or ""),
-                partial(choose, each),
+                partial(clone, self.console, each["id"], True),
                 each["spec"].get("name", ""),
             )
             for each in await self.console.link.call("launches")

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.text import plural
 from jobdeck.console.tui.screens.acting import open_shell
+from jobdeck.console.tui.screens.dialogs import Confirm
 from jobdeck.console.tui.screens.jobs import JobTable
 from jobdeck.console.tui.screens.page import Filtered, Hints, Page, Sorted
 from jobdeck.console.tui.widgets import node_map
-from jobdeck.console.tui.widgets.lines import Line, Span, beside, joined, shares
+from jobdeck.console.tui.widgets.lines import Line, Span, beside, joined, paragraph, shares
 from jobdeck.console.tui.widgets.meters import gauge, percent, state_label
 from jobdeck.console.tui.widgets.node_map import METRICS, key_of, share_of
 from jobdeck.console.tui.widgets.panel import MARGIN, notice, panel
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
     from jobdeck.console.tui.app import ConsoleApp
 
 
-def _columns(width: int) -> list[Column]:
+def _columns(width: int, gpus: bool = True) -> list[Column]:
     bar = 21 if width >= 160 else 11 if width >= 110 else 0
     return [
         Column("name", "NAME", 10, grow=1),
@@ -32,6 +35,7 @@ def _columns(width: int) -> list[Column]:
         Column("state", "STATE", 13),
         Column("jobs", "JOBS", 5, right=True),
         Column("slots", "SLOTS", 7, right=True),
+        *[Column("gpus", "GPUS", 5, right=True, needs=90)] * gpus,
         Column("cpu", "CPU", bar + 5, right=True),
         Column("memory", "MEMORY", bar + 10, right=True),
         Column("reason", "WHY", 6, grow=6),
@@ -45,6 +49,7 @@ def _cells(node: Message, layout: Layout) -> Cells:
         "state": state_label(node["state"]),
         "jobs": [Span(str(node["jobs"]))],
         "slots": [Span(f"{node['cpus_used']}/{node['cpus']}" if node["cpus"] else "")],
+        "gpus": [Span(f"{node['gpus_used'] or 0}/{node['gpus']}" if node["gpus"] else "")],
         "reason": [Span(node["reason"] or "", "warning")],
     }
     for metric, room in (("cpu", 5), ("memory", 10)):
@@ -63,7 +68,7 @@ def _rank(node: Message, column: str) -> Any:
         return -1 if (share := share_of(node, column)) is None else share
     if column == "name":  # gpu2 comes before gpu10
         return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), node["name"])
-    return node[column] if column == "jobs" else node[column] or "~"
+    return node[column] or (0 if column in ("jobs", "gpus") else "~")
 
 
 def _charts(node: Message | None, width: int, height: int) -> list[Line]:
@@ -85,16 +90,31 @@ class OnNode(Page):
     def do_trust(self) -> None:
         name, _ = self.which()
         self.console.questions.offer_again(name)
-        self._request("reconnect", f"trying to reach {name}")
+        self._request("reconnect", "trying to reach it")()
 
-    def _request(self, op: str, receipt: str) -> None:
+    def do_drain(self) -> None:
+        name, _ = self.which()
+        effect = partial(paragraph, "It gets no new jobs until it is resumed. Those that it has run on.")
+        Confirm(
+            self.console, f"Drain {name}?", effect, self._request("drain", "draining"), risky=False
+        ).show()
+
+    def do_resume(self) -> None:
+        name, _ = self.which()
+        effect = partial(paragraph, "This ends a drain or a quarantine, so it gets jobs again.")
+        Confirm(
+            self.console, f"Resume {name}?", effect, self._request("resume", "resumed"), risky=False
+        ).show()
+
+    def _request(self, op: str, receipt: str) -> Callable[[], object]:
+        """For the node that is selected now, whenever it is sent."""
         name, pool = self.which()
 
         async def send() -> None:
             await self.link.call(op, name=name, pool=pool)
             self.console.tell(name, receipt)
 
-        self.console.spawn(send)
+        return partial(self.console.spawn, send)
 
 
 class NodesPage(OnNode, Sorted, Filtered):
@@ -114,8 +134,14 @@ class NodesPage(OnNode, Sorted, Filtered):
         return self._node["name"], self._node["pool"]
 
     def hints(self) -> Hints:
-        own = [("open", "open"), ("shell", "shell"), ("metric", "map"), ("trust", "reconnect")]
-        return [*own, ("filter", "filter"), ("sort", "sort"), ("quit", "quit")]
+        own = [
+            ("open", "open"),
+            ("shell", "shell"),
+            ("drain", "drain"),
+            ("resume", "resume"),
+            ("metric", "map"),
+        ]
+        return [*own, ("filter", "filter"), ("trust", "reconnect"), ("sort", "sort"), ("quit", "quit")]
 
     def draw(self, width: int, height: int) -> list[Line]:
         everyone = self.feeds.read("nodes", every=1.0).value
@@ -140,9 +166,10 @@ class NodesPage(OnNode, Sorted, Filtered):
             if height - upper >= 18 or height - upper - len(nodes) >= 10
             else 0
         )
+        lower *= self._node["via"] is None  # an engine's machines report no load over time
         rows = height - upper - lower
         self.page_rows = rows - 3
-        layout = Layout(_columns(width), width - 2)
+        layout = Layout(_columns(width, any(node["gpus"] for node in nodes)), width - 2)
         body = table(layout, self.cursor, lambda row: _cells(nodes[row], layout), rows - 2, self.sort)
         name, pool = self.which()
         reason = [Span(self._node["reason"] or "", "warning")]
@@ -188,13 +215,19 @@ class NodePage(OnNode, JobTable):
         return self._which
 
     def hints(self) -> Hints:
-        return [("shell", "shell"), *super().hints()[1:-1], ("back", "back")]
+        return [
+            ("shell", "shell"),
+            ("drain", "drain"),
+            ("resume", "resume"),
+            *super().hints()[1:-1],
+            ("back", "back"),
+        ]
 
     def draw(self, width: int, height: int) -> list[Line]:
         feed = self.feeds.read("node", every=1.0, name=self._which[0], pool=self._which[1])
         node = feed.value
-        about = [[Span(f" {self.title}", "bold")], [Span(feed.error or "", "failed")]]
-        if node and not feed.error:
+        about = [[Span(f" {self.title}", "bold")]]
+        if node:
             facts = node["facts"] or {}
             size = f"{plural(node['cpus'], 'cpu')}, {format_size(node['memory'])}" if node["cpus"] else None
             words = (f"pool {node['pool']}", size, facts.get("architecture"), facts.get("kernel"))
@@ -205,4 +238,6 @@ class NodePage(OnNode, JobTable):
             about.append([Span(" · ".join(word for word in words if word), "muted")])
         upper = height * 2 // 5
         self.refresh(height)
+        if feed.error:  # as for an engine's machine, which is known only by its jobs
+            return self.draw_table(width, height)
         return [joined(about), *_charts(node, width, upper), *self.draw_table(width, height - upper - 1)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from jobdeck.console.tui.surface import Surface
 
 _DELAY = 0.06  # a held key passes a row in less
+_LINGER = 0.3
 _TAIL_BYTES = 64 * 1024
 
 
@@ -87,9 +89,20 @@ class Preview:
     def __init__(self, console: ConsoleApp) -> None:
         self._console = console
         self._feeds = console.feeds
+        self._last: tuple[tuple[int, int], list[Line]] = ((0, 0), [])
+        self._key, self._since = "", 0.0
 
     def draw(self, row: Message, width: int, height: int) -> list[Line]:
-        shown = self._feeds.read("show", delay=_DELAY, job=row.get("first") or row["id"]).value
+        """The panels of the row before stay for a moment, so that they do not flash empty with each key."""
+        if row["key"] != self._key:
+            self._key, self._since = row["key"], time.monotonic()
+        shown = self._feeds.read("show", delay=_DELAY, job=row["id"]).value
+        lines = self._panels(row, shown, width, height)
+        if shown or self._last[0] != (width, height) or time.monotonic() - self._since > _LINGER:
+            self._last = ((width, height), lines)
+        return self._last[1]
+
+    def _panels(self, row: Message, shown: Message | None, width: int, height: int) -> list[Line]:
         if is_batch(row):
             return self._batch(row, shown, width, height)
         if not row["attempt"]:
@@ -145,12 +158,15 @@ class Preview:
         labels = count_labels(counts)
         facts = [("ids", f"{batch['first']}-{batch['last']}"), *(spec_lines(shown["spec"]) if shown else ())]
         body = [
-            progress_bar(counts, left - MARGIN, "█", "░"),
+            [Span("a service")] if batch["service"] else progress_bar(counts, left - MARGIN, "█", "░"),
             *flowed(labels, left - MARGIN),
             *[[]] * (height > 10),
             *labelled([*facts, ("submitted", clock(batch["submitted_at"], now))], left - MARGIN, most_rows=2),
         ]
-        title = [Span(batch["name"], "bold", ("open",)), Span(f" {int(done_share(counts) * 100)}%", "accent")]
+        title = [
+            Span(batch["name"], "bold", ("open",)),
+            Span("" if batch["service"] else f" {int(done_share(counts) * 100)}%", "accent"),
+        ]
         about = panel(title, body, left, height, [Span(outlook(batch), "muted")])
         query = {"selector": [batch["key"]], "sort": "state", "descending": False, "reach": height - 2}
         answer = self._feeds.read("window", None, _DELAY, **query).value

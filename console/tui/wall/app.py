@@ -129,7 +129,7 @@ class WallApp(Surface):
         return panels.recent_panel(self._failures["recent"], self.link.now(), width, height)
 
     def _batches(self, width: int, height: int) -> list[Line]:
-        batches = self._overview["batches"]
+        batches = [batch for batch in self._overview["batches"] if not batch["service"]]
         upper = max(3, min(4 * len(batches) + 1, height * 11 // 20))
         rest = height - upper
         below = (

@@ -17,7 +17,7 @@ from jobdeck.console.tui.widgets.lines import Click, Line
 _PLAIN_GLYPHS = {
     "╭╮╰╯├┤└┬": "+", "─╌": "-", "│‖┊": "|", "┃█▉▇▓■": "#", "━╸▆▅": "=", "▁": "_", "▂░·…": ".", "▃": "-",
     "▄▒": ":", "▀": '"', "●": "*", "◌◔": "o", "✓": "+", "✗×⊘": "x", "▸▌›→↷": ">", "←": "<", "▾▼↓": "v",
-    "▲↑": "^", "◆": "*", "–": "-",
+    "▲↑": "^", "◆": "*", "∞": "8", "–": "-",
 }  # fmt: skip
 TO_ASCII = {ord(glyph): plain for glyphs, plain in _PLAIN_GLYPHS.items() for glyph in glyphs} | {
     0x2800 + dots: " ..::::##"[dots.bit_count()] for dots in range(256)

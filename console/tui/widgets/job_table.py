@@ -114,7 +114,8 @@ def _batch_cells(batch: Message, layout: Layout) -> Cells:
         - layout.gap
     )
     left = [Span(outlook(batch), "muted")] if batch["seconds_left"] is not None else []
-    size = [Span(plural(sum(counts.values()), "job"), "muted")]
+    size = [] if batch["service"] else [Span(plural(sum(counts.values()), "job"), "muted")]
+    progress = [*progress_bar(counts, room - 5), Span(f"{int(done_share(counts) * 100)}%".rjust(5))]
     brief = count_labels(counts, words=False)
     short_left = [Span(f"~{format_duration(batch['seconds_left'])}", "muted")] if left else []
     choices = (
@@ -126,7 +127,7 @@ def _batch_cells(batch: Message, layout: Layout) -> Cells:
     return {
         "id": [Span("▾" if batch["unfolded"] else "▸", "accent", ("fold", batch["key"]))],
         "name": [Span(batch["name"], "bold")],
-        "state+time": [*progress_bar(counts, room - 5), Span(f"{int(done_share(counts) * 100)}%".rjust(5))],
+        "state+time": [Span("∞ service", "accent")] if batch["service"] else progress,
         "why": next((line for line in choices if width_of(line) <= widths["why"]), choices[-1]),
         **_usage(batch, layout),
     }

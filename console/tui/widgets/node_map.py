@@ -124,12 +124,14 @@ def _card(node: Message, metric: str, tile: Tile, selected: bool) -> list[Line]:
     body = []
     for each in METRICS:
         share = share_of(node, each)
-        figure = f"{node['cpus_used']}/{node['cpus']}" if each == "slots" else percent(100 * (share or 0))
+        if share is None:
+            continue
+        figure = f"{node['cpus_used']}/{node['cpus']}" if each == "slots" else percent(100 * share)
         label = each.ljust(7) if tile.width >= 26 else f"{each.replace('memory', 'mem')[:4]:<5}"
-        bar = gauge(share or 0, tile.width - MARGIN - len(label) - 6)
+        bar = gauge(share, tile.width - MARGIN - len(label) - 6)
         body.append([Span(label, "" if each == metric else "muted"), *bar, Span(figure.rjust(6))])
     glyph, look = mark_of(node["state"])
-    if node["cpu_percent"] is None:
+    if not body or node["state"] in ("connecting", "unreachable"):
         body = [state_label(node["state"]), [Span(node["reason"] or "", "muted")]]
     share = share_of(node, metric) if node["state"] == "up" else None
     title = [Span(f"{glyph} ", look), Span(node["name"], "bold on:cursor" if selected else "bold")]

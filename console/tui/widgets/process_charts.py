@@ -12,7 +12,13 @@ from jobdeck.drivers.units import format_size
 _PERCENT = Unit(percent, 100)
 _BYTES = Unit(format_size, 2**20, 1024)
 _RATE = Unit(rate, 2**10, 1024)
-_METRICS = {"cpu": ("CPU", _PERCENT), "memory": ("memory", _BYTES), "io": ("disk I/O", _RATE)}
+_METRICS = {
+    "cpu": ("CPU", _PERCENT),
+    "memory": ("memory", _BYTES),
+    "io": ("disk I/O", _RATE),
+    "gpu_percent": ("GPU", _PERCENT),
+    "gpu_memory": ("GPU memory", _BYTES),
+}
 _SHORTEST_LIVE_SPAN = 30.0
 
 
@@ -28,7 +34,10 @@ def usage_chart(
         title, unit = _METRICS[metric]
         end = history.times[-1] if history.times else 0.0
         start = min(0.0, end - _SHORTEST_LIVE_SPAN) if history.live else 0.0
-        layers = [Layer(*layer) for layer in history.layers(metric)]
+        if metric.startswith("gpu"):  # known only for the job as a whole
+            layers = [Layer("", None, [getattr(sample, metric) or 0 for sample in history.samples])]
+        else:
+            layers = [Layer(*layer) for layer in history.layers(metric)]
         chart = Chart(
             title, unit, history.times, layers, start, end, history.live, limits.get(metric), cursor
         )
