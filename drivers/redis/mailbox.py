@@ -173,14 +173,22 @@ class Mailbox:
         self._has_mail.clear()
         self.drained.set()
 
-    async def memory_report(self) -> dict[str, str] | None:
-        """Redis's INFO on memory, or None if this user may not ask. For a mailbox that does not run."""
+    async def query(self, commands: Sequence[Command]) -> list[Any]:
+        """For a mailbox that does not run. A command that Redis refused has the error as its reply."""
         try:
-            (reply,) = await self._try(self._writing, [("INFO", "memory")])
+            return await self._try(self._writing, commands)
         except (exceptions.RedisError, OSError) as error:
             raise self._explain(error) from None
+
+    async def hang_up(self) -> None:
+        await self._writing.disconnect(nowait=True)
+
+    async def memory_report(self) -> dict[str, str] | None:
+        """Redis's INFO on memory, or None if this user may not ask."""
+        try:
+            (reply,) = await self.query([("INFO", "memory")])
         finally:
-            await self._writing.disconnect(nowait=True)
+            await self.hang_up()
         return None if _failed(reply) else dict(re.findall(r"^(\w+):(\S*)", reply.decode(), re.MULTILINE))
 
     async def _ask(self, connection: Any, commands: Sequence[Command]) -> list[Any]:

@@ -30,26 +30,19 @@ class Refused(Exception):
     """Another agent has this name."""
 
 
-class Relay:
+class Dialer:
+    """Keeps a tunnel to the hub, for whatever `_attach` connects to."""
+
     def __init__(
-        self,
-        address: Address,
-        secret: Secret,
-        name: str,
-        cpus: int | None,
-        labels: dict[str, str],
-        say: Callable[[str, str], None],
+        self, address: Address, secret: Secret, name: str, inbox: str, say: Callable[[str, str], None]
     ) -> None:
         """`say` gets a state (waiting, joined or lost) and the same in plain words, whenever that changes."""
         self._address = address
         self._secret = secret
         self._name = name
-        self._cpus = cpus
-        self._labels = labels
+        self._inbox = inbox
         self._say = say
         self._said = ""
-        self._umask = current_umask()
-        self._inbox = secret.inbox(name, boot_id(), machine_name(), _take_lock(secret, name))
         self._patience = NodeOptions.silence
         self._logged_in = False
         self._knock: Message | None = None  # the beacon that was answered, with our fresh value
@@ -58,6 +51,9 @@ class Relay:
         self._rest = 0.0
         self._rest_until = 0.0
         self._attaching = asyncio.Lock()
+
+    async def _attach(self, offer: Message) -> socket.socket:
+        raise NotImplementedError
 
     async def run(self) -> None:
         """Until cancelled. Raises Refused, or SetupError if the very first login fails."""
@@ -148,12 +144,9 @@ class Relay:
         self._rest_until = time.monotonic() + self._rest
 
     async def _carry(self, tunnel: Tunnel, offer: Message, hello: bytes) -> None:
-        spool = Spool.of(folders.state_folder(), offer["hub_id"], offer["pool"], self._name)
         try:
             async with self._attaching:  # the agent keeps whoever connects last
-                connection = await asyncio.to_thread(
-                    attach, spool, dict(os.environ), self._umask, self._cpus, self._labels
-                )
+                connection = await self._attach(offer)
         except OSError as error:
             return tunnel.close(str(error))
         with closing(StreamChannel(*await asyncio.open_unix_connection(sock=connection))) as agent:
@@ -174,6 +167,29 @@ class Relay:
                 tunnel.send(data)
                 await self._mailbox.drained.wait()  # meanwhile, what the agent says piles up into one batch
         tunnel.close("the node's agent has ended")
+
+
+class Relay(Dialer):
+    """For this machine's agent."""
+
+    def __init__(
+        self,
+        address: Address,
+        secret: Secret,
+        name: str,
+        cpus: int | None,
+        labels: dict[str, str],
+        say: Callable[[str, str], None],
+    ) -> None:
+        inbox = secret.inbox(name, boot_id(), machine_name(), _take_lock(secret, name))
+        super().__init__(address, secret, name, inbox, say)
+        self._cpus = cpus
+        self._labels = labels
+        self._umask = current_umask()
+
+    async def _attach(self, offer: Message) -> socket.socket:
+        spool = Spool.of(folders.state_folder(), offer["hub_id"], offer["pool"], self._name)
+        return await asyncio.to_thread(attach, spool, dict(os.environ), self._umask, self._cpus, self._labels)
 
 
 def _take_lock(secret: Secret, name: str) -> str:
