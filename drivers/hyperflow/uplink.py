@@ -1,0 +1,145 @@
+"""The executor's end of the console link. The tunnel is kept in a thread, which a short task never starts."""
+
+from __future__ import annotations
+
+import base64
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from jobdeck.drivers.agent import tree
+from jobdeck.drivers.agent.frames import Message, pack
+from jobdeck.drivers.agent.peer import Peer
+from jobdeck.drivers.agent.recording import Recording
+from jobdeck.drivers.agent.workspace import EXCERPT_BYTES
+from jobdeck.drivers.hyperflow.logfiles import read_part
+from jobdeck.drivers.hyperflow.message import STREAMS
+from jobdeck.drivers.hyperflow.probes import Probes
+from jobdeck.drivers.redis.address import Address
+from jobdeck.drivers.redis.secret import Secret
+
+_DIAL_AFTER_SECONDS = 0.5
+_PATIENCE_SECONDS = 2.0
+
+
+class Uplink:
+    def __init__(self, address: Address, secret_file: str, handler: str) -> None:
+        self._secret = Secret(Path(secret_file))
+        self.pool = self._secret.beacon_key
+        self.dial_at = time.monotonic() + _DIAL_AFTER_SECONDS
+        self.probes: Probes | None = None
+        self._address = address
+        self._handler = handler
+        self._status: Message = {}
+        self._hub: Peer | None = None
+        self._thread: threading.Thread | None = None
+        # The thread hands over a socket for each new tunnel, and hangs up when our end closes.
+        self._door, self._far_door = socket.socketpair()
+
+    def dial(self) -> None:
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._keep_tunnel, daemon=True)
+            self._thread.start()
+
+    def _keep_tunnel(self) -> None:
+        from jobdeck.drivers.hyperflow.dialer import keep_tunnel
+
+        keep_tunnel(self._address, self._secret, self._handler, self._far_door)
+
+    def close(self) -> None:
+        self._door.close()
+        if self._thread:
+            self._thread.join(_PATIENCE_SECONDS)
+        else:
+            self._far_door.close()
+        self._drop_hub()
+
+    def descriptors(self) -> list[int]:
+        return [self._door.fileno(), *([self._hub.fd] if self._hub else [])]
+
+    def announce(self, status: Message) -> bytes:
+        """For an ended task, returns what a console can no longer ask for once we have gone, sealed."""
+        self._status = status
+        self._send({"op": "status", **status, "now": time.monotonic()})
+        if status["phase"] != "ended":
+            return b""
+        note = {key: status.get(key) for key in ("task", "handler", "host", "paths", "offsets")}
+        tails = {}
+        for stream in STREAMS:
+            with suppress(OSError):
+                tails[stream] = os.fsdecode(self._read(stream, None, -EXCERPT_BYTES, EXCERPT_BYTES)["blob"])
+        recording = self.probes and self.probes.recording
+        packed = base64.b64encode(recording.compress()).decode() if recording else None
+        return self._secret.seal("keepsake", **note, excerpts=tails, recording=packed)
+
+    def pulse(self) -> None:
+        if watch := self.probes and self.probes.watch:
+            usage = [*watch.recording.samples[-1][1:3], round(watch.cpu_seconds, 2), watch.peak_memory]
+            self._send({"op": "usage", "usage": usage})
+
+    def hear(self, descriptor: int) -> list[Message]:
+        """Answers questions, and returns orders."""
+        if descriptor == self._door.fileno():
+            self._drop_hub()
+            self._hub = Peer(socket.socket(fileno=socket.recv_fds(self._door, 1, 1)[1][0]))
+            self._hub.socket.settimeout(_PATIENCE_SECONDS)
+            return []
+        messages = self._hub.receive() if self._hub and descriptor == self._hub.fd else []
+        if messages is None:
+            self._drop_hub()
+        for message in messages or ():
+            if message["op"] == "hello":
+                self._send({"op": "status", **self._status, "now": time.monotonic()})
+            elif message["op"] == "ask":
+                self._answer(message)
+        return [message for message in messages or () if message["op"] == "order"]
+
+    def _drop_hub(self) -> None:
+        if self._hub:
+            self._hub.socket.close()
+        self._hub = None
+
+    def _send(self, message: Message, blob: bytes = b"") -> None:
+        if self._hub:
+            try:
+                self._hub.socket.sendall(pack(message, blob))
+            except OSError:  # half a frame may be out, so the tunnel must be made anew
+                self._drop_hub()
+
+    def _answer(self, question: Message) -> None:
+        known: dict[str, Callable[..., Message]] = {
+            "read": self._read,
+            "samples": self._samples,
+            "signal": self._signal,
+        }
+        arguments = {key: value for key, value in question.items() if key not in ("op", "id", "what")}
+        try:
+            answer = known[question["what"]](**arguments)
+        except (KeyError, TypeError):
+            answer = {"error": f"its jobdeck is too old for {question['what']!r}"}
+        except OSError as error:
+            answer = {"error": error.strerror}
+        blob = answer.pop("blob", b"")
+        self._send({"op": "answer", "id": question["id"], **answer}, blob)
+
+    def _read(self, stream: str, start: int | None, offset: int, size: int) -> Message:
+        start = self._status.get("offsets", {}).get(stream, 0) if start is None else start
+        return {"blob": b"", **read_part(self._status["paths"][stream], start, offset, size)}
+
+    def _samples(self, generation: int | None, count: int, fresh: bool) -> Message:
+        probes = self.probes
+        if probes and probes.running and (fresh or not probes.watch):
+            probes.sample()
+        return ((probes and probes.recording) or Recording()).changes(generation, count)
+
+    def _signal(self, pid: int, name: str) -> Message:
+        for process in tree.descendants(self.probes.keeper) if self.probes and self.probes.running else ():
+            if process.pid == pid:
+                os.kill(pid, signal.Signals[name])
+                return {"name": process.name}
+        return {"error": f"pid {pid} is not a process of this job"}
