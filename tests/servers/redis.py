@@ -15,8 +15,8 @@ from tests.servers.provide import program
 class RedisServer(AbstractContextManager):
     """`settings` are lines of redis.conf. `admin` is a client that may do anything, whatever they say."""
 
-    def __init__(self, folder, *settings, tls=False):
-        self._program = program("redis-server")
+    def __init__(self, folder, *settings, tls=False, enter=()):
+        self._command = [*enter, program("redis-server")]  # `enter` leads into a network namespace
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         # Bound but not listening, it keeps the port from other tests while the server is down.
@@ -50,7 +50,7 @@ class RedisServer(AbstractContextManager):
         (self.folder / "redis.conf").write_text("\n".join(self._settings) + "\n")
         with open(self.folder / "redis.log", "ab") as log:
             self.process = subprocess.Popen(
-                [self._program, "redis.conf"],
+                [*self._command, "redis.conf"],
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

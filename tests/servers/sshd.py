@@ -40,7 +40,8 @@ class Sshd(contextlib.AbstractContextManager):
         self.home.mkdir(parents=True)
         self.key = make_key(self.folder / "user_key")
         self.host_key = make_key(self.folder / "host_key")
-        self.port = None
+        self.address, self.port = "127.0.0.1", None
+        self.enter = ()  # the words that run a command on its host, where that is a network namespace
         self.authorize(self.key)
         self._log = self.folder / "sshd.log"
         self._settings = settings
@@ -71,7 +72,7 @@ class Sshd(contextlib.AbstractContextManager):
             "NSS_WRAPPER_PASSWD": str(self.folder / "passwd"),
             "NSS_WRAPPER_GROUP": str(self.folder / "group"),
         }
-        argv = [program("sshd"), "-D", "-e", "-f", self.folder / "sshd_config"]
+        argv = [*self.enter, program("sshd"), "-D", "-e", "-f", self.folder / "sshd_config"]
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(argv, env=environment, stdin=subprocess.DEVNULL, stderr=log)
         eventually(lambda: "Server listening" in self.log or self._process.poll() is not None)
@@ -86,7 +87,7 @@ class Sshd(contextlib.AbstractContextManager):
 
     def _config(self):
         yield from self._settings
-        yield f"ListenAddress 127.0.0.1:{self.port}"
+        yield f"ListenAddress {self.address}:{self.port}"
         yield f"HostKey {self.host_key}"
         yield f"AuthorizedKeysFile {self.folder}/authorized_keys"
         yield "SetEnv " + " ".join(f'"{name}={value}"' for name, value in self._environment.items())
@@ -114,7 +115,7 @@ class Sshd(contextlib.AbstractContextManager):
 
     @property
     def known_hosts_line(self):
-        return f"[127.0.0.1]:{self.port} {public_key(self.host_key)}\n"
+        return f"[{self.address}]:{self.port} {public_key(self.host_key)}\n"
 
     def sessions(self):
         """The processes that serve connections."""
