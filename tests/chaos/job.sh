@@ -1,0 +1,19 @@
+# Usage: job.sh LEDGER "SECONDS CODE SHAPE". Each line of the ledger is one write, so their order is true.
+ledger=$1
+set -- $2
+seconds=$1 code=$2 shape=$3
+attempt="$JOBDECK_JOB_ID $JOBDECK_ATTEMPT"
+read -r node < /proc/sys/kernel/hostname
+read -r boot < /proc/sys/kernel/random/boot_id
+read -r parent < "/proc/$PPID/comm"
+[ "$parent" = jobdeck-keeper ] && keeper=$PPID || keeper=0
+echo "start $attempt $node $boot $keeper" >> "$ledger"
+case $shape in
+    flaky) [ "$JOBDECK_ATTEMPT" = 1 ] || code=0 ;;
+    daemon) (setsid sleep 100000 &) ;;
+    deaf) trap '' TERM ;;
+    noisy) echo "$attempt" ;;
+esac
+[ "$seconds" = 0 ] || sleep "$seconds"
+echo "end $attempt $code" >> "$ledger"
+exit "$code"
