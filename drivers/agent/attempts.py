@@ -30,6 +30,11 @@ class Lease(NamedTuple):
     item: str | None
     expires: float
 
+    @property
+    def urgent(self) -> bool:
+        """What reserves nothing, such as `exec`, waits for nobody."""
+        return bool(self.recipe["spec"].get("cpus") == 0)
+
 
 class Attempt:
     def __init__(self, token: str, keeper: KeeperHandle, grant: Message) -> None:
@@ -50,6 +55,7 @@ class Attempts:
         self.outbox: dict[str, Message] = {}  # only the newest report of an attempt matters
         self.orphaned: dict[str, Attempt] = {}
         self.trouble: str | None = None
+        self.short_of_disk = False
         self._spool = spool
         self._watch_socket = watch_socket
         self._keepers: dict[int, KeeperHandle] = {}
@@ -82,6 +88,8 @@ class Attempts:
             if lease.token in self.live or lease.token in self.ended:
                 self.leases.popleft()
                 continue
+            if self.short_of_disk and not lease.urgent:
+                break
             grant = self.resources.offer(lease.recipe["spec"])
             if grant is None or (keeper := self._idle.pop() if self._idle else self._fork()) is None:
                 break
@@ -100,7 +108,7 @@ class Attempts:
             keeper.send(message)
         now = time.monotonic()
         while self.leases and self.leases[0].expires <= now:
-            self._give_back(self.leases.popleft())
+            self._give_back(self.leases.popleft().token)
 
     def _fork(self) -> KeeperHandle | None:
         try:
@@ -119,8 +127,8 @@ class Attempts:
         keeper.jobs_run += 1
         self.resources.count(grant, +1)
 
-    def _give_back(self, lease: Lease) -> None:
-        self.outbox[lease.token] = {"token": lease.token, "phase": "returned"}
+    def _give_back(self, token: str) -> None:
+        self.outbox[token] = {"token": token, "phase": "returned"}
 
     def order(self, order: Message) -> None:
         attempt = self.live.get(order["token"])
@@ -130,7 +138,7 @@ class Attempts:
             for lease in self.leases:
                 if lease.token == order["token"]:
                     self.leases.remove(lease)
-                    self._give_back(lease)
+                    self._give_back(lease.token)
                     break
 
     def note(self, report: Message) -> None:
@@ -161,12 +169,22 @@ class Attempts:
 
     def keeper_died(self, keeper: KeeperHandle) -> None:
         self._retire(keeper)
-        if keeper.token:
-            for record in keeper.records():
-                if record["token"] == keeper.token:
-                    self.note(record)
-        if keeper.token:
+        if keeper.token is None:
+            return
+        records = [record for record in keeper.records() if record["token"] == keeper.token]
+        for record in records:
+            self.note(record)
+        if not records and os.path.exists(self._spool.journal(keeper.name)):
+            self._take_back(self.live.pop(keeper.token))
+        elif keeper.token:
             self._orphan(self.live[keeper.token])
+
+    def _take_back(self, attempt: Attempt) -> None:
+        """A keeper records before it spawns, so this one never began."""
+        self.resources.count(attempt.grant, -1)
+        self._give_back(attempt.token)
+        attempt.keeper.unacknowledged -= 1
+        attempt.keeper.remove_if_done()
 
     def _retire(self, keeper: KeeperHandle) -> None:
         if keeper.peer:
@@ -188,6 +206,8 @@ class Attempts:
         for attempt in list(self.orphaned.values()):
             assert attempt.survivors
             left = attempt.survivors.kill({*self._keepers, os.getpid(), *self.observer.helpers()})
+            if not left and not attempt.survivors.gone:
+                continue
             container = attempt.grant.get("container")
             if not left and not (container and remove_container(attempt.token)):
                 del self.orphaned[attempt.token]

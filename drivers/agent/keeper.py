@@ -34,6 +34,7 @@ class Keeper:
         self._job: Supervision | None = None
         self._last: Message = {}
         self._unrecorded = b""
+        self._unrecorded_results: list[Message] = []
         self._announce_at = math.inf
         self._earlier_cpu = 0.0
         self._poll = select.poll()
@@ -91,7 +92,7 @@ class Keeper:
             self._listen()
         self._agent = Peer(self._listener.accept()[0])
         self._poll.register(self._agent.fd, select.POLLIN)
-        self._agent.send(pack(self._last))
+        self._agent.send(pack({"reports": [*self._unrecorded_results, self._last]}))
 
     def _run(self, message: Message) -> None:
         if "spec" in message:
@@ -137,7 +138,8 @@ class Keeper:
 
     def _send(self, report: Message) -> None:
         frame = pack(report)
-        self._record(frame)
+        if self._record(frame) and report["phase"] == "ended":
+            self._unrecorded_results.append(report)
         if self._agent:
             self._agent.send(frame)
 
@@ -152,4 +154,5 @@ class Keeper:
                 if os.fstat(self._journal).st_nlink == 0:  # the hub has everything, and the agent said so
                     self._unrecorded = b""
             return error.strerror or str(error)
+        self._unrecorded_results.clear()
         return None

@@ -72,8 +72,9 @@ class KeeperHandle:
                 connection.close()
             else:
                 handle.peer = peer
-        # The greeting comes last for the sake of a result that a full disk kept out of the journal.
-        records = [*handle.records(), *(record for record in greeting or () if record)]
+        # The greeting comes last for the sake of results that a full disk kept out of the journal.
+        told = [*greeting[0]["reports"], *greeting[1:]] if greeting else []
+        records = [*handle.records(), *filter(None, told)]
         return handle, records, header.get("boot") == boot_id()
 
     def records(self) -> list[Message]:

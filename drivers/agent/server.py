@@ -91,6 +91,8 @@ class Agent:
             self._attempts.keeper_died(keeper)
         for report in reports or ():
             self._attempts.note(report)
+            if report.get("node_fault"):  # if it is the disk, the whole queue could fail before the next tick
+                self._pulse()
 
     def _accept(self) -> None:
         self._drop_hub()
@@ -174,9 +176,7 @@ class Agent:
         expires = time.monotonic() + LEASE_SECONDS
         for token, key, index, item in message["jobs"]:
             lease = Lease(token, self._recipes[key], index, item, expires)
-            # What reserves nothing, such as `exec`, waits for nobody.
-            urgent = lease.recipe["spec"].get("cpus") == 0
-            (self._attempts.leases.appendleft if urgent else self._attempts.leases.append)(lease)
+            (self._attempts.leases.appendleft if lease.urgent else self._attempts.leases.append)(lease)
 
     def _report(self, now: float) -> None:
         """While leases keep the slots busy, reports wait a moment so that the hub commits many at once."""
@@ -194,7 +194,9 @@ class Agent:
         assert self._site
         trouble, self._attempts.trouble = self._attempts.trouble, None
         root = self._site["root"]
-        return host.disk_trouble({self._spool.folder, f"{root}/logs", f"{root}/work"}) or trouble
+        disk_trouble = host.disk_trouble({self._spool.folder, f"{root}/logs", f"{root}/work"})
+        self._attempts.short_of_disk = bool(disk_trouble)
+        return disk_trouble or trouble
 
     def _tick(self, now: float) -> None:
         attempts = self._attempts
@@ -209,9 +211,12 @@ class Agent:
             self._needed_at = now
         elif now - self._needed_at > _ABANDONED_SECONDS:
             self._quitting = True
-        wanted = attempts.live or self._ticks % _IDLE_PULSE_TICKS == 0
-        if self._hub and self._site and wanted and len(self._hub.unsent) < _MOST_UNSENT:
-            usage = attempts.observer.usage()
+        if attempts.live or self._ticks % _IDLE_PULSE_TICKS == 0:
+            self._pulse()
+
+    def _pulse(self) -> None:
+        if self._hub and self._site and len(self._hub.unsent) < _MOST_UNSENT:
+            usage = self._attempts.observer.usage()
             self._send(
                 pack({"op": "pulse", "load": self._load.read(), "usage": usage, "trouble": self._trouble()})
             )

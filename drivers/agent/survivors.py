@@ -14,6 +14,12 @@ class Survivors:
         self._variable = f"{TOKEN_VARIABLE}={token}"
         self._main_pid, self._main_start = main or (-1, 0)
         self._known = sampled
+        self._empty_scans = 0
+
+    @property
+    def gone(self) -> bool:
+        """One scan misses a process in the midst of exec, and the child of one that exits meanwhile."""
+        return self._empty_scans > 1
 
     def kill(self, keepers: set[int]) -> list[tree.Process]:
         """Returns those that were still there. `keepers` are the agent's children that are no orphans."""
@@ -35,5 +41,6 @@ class Survivors:
         below = tree.generations((process.pid for process in roots), processes)
         left = sorted({*roots, *(process for generation in below for process in generation)})
         self._known.update(process.identity for process in left)
+        self._empty_scans = 0 if left else self._empty_scans + 1
         tree.send(left, signal.SIGKILL)
         return left
