@@ -12,7 +12,7 @@ from contextlib import suppress
 from . import tree
 from .peer import listen
 from .server import Agent
-from .spool import Spool
+from .spool import Spool, overwrite
 from .users import PRIVATE_UMASK
 
 
@@ -41,9 +41,12 @@ def main() -> None:
     tree.become_subreaper("jobdeck-agent")
     me = tree.read_process(os.getpid())
     assert me
-    os.ftruncate(lock, 0)
-    os.write(lock, f"{me.pid} {me.start} {login['version']}".encode())
-    agent = Agent(spool, listen(spool.socket), login)
+    try:
+        overwrite(lock, f"{me.pid} {me.start} {login['version']}")
+        agent = Agent(spool, listen(spool.socket), login)
+    except OSError as error:  # said here, as the log may be on the very disk that is full
+        print(f"failed: cannot use {error.filename or spool.folder}: {error.strerror}")
+        return
     with suppress(BrokenPipeError):  # its starter has gone meanwhile
         os.write(1, b"ready")
     null = os.open(os.devnull, os.O_RDWR)

@@ -79,6 +79,8 @@ def _start(spool: Spool, login: str) -> None:
             env=environment,
             start_new_session=True,
         ).stdout
+    if answer.startswith(b"failed: "):
+        raise AttachError(f"the agent {os.fsdecode(answer).strip()}")
     if not answer:
         last_words = Path(spool.log).read_text(errors="replace").strip().rpartition("\n")[2]
         raise AttachError(f"the agent did not start: {last_words or 'it gave no reason'}")

@@ -36,6 +36,11 @@ def write_atomically(path: str, data: bytes) -> None:
     os.replace(f"{path}.new", path)
 
 
+def overwrite(descriptor: int, text: str) -> None:
+    """In the space that the file has, which a full disk would not give back."""
+    os.ftruncate(descriptor, os.pwrite(descriptor, text.encode(), 0))
+
+
 def remove(path: str) -> None:
     with suppress(OSError):
         os.unlink(path)
