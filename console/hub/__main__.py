@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import asyncio
 import fcntl
+import functools
 import gc
 import logging
 import os
 import signal
+import socket
+import sqlite3
 import sys
 import time
 from contextlib import suppress
@@ -23,7 +26,9 @@ from jobdeck.console.hub.connection import Connection
 from jobdeck.console.hub.core import Hub
 from jobdeck.console.hub.database import exit_on_storage_error
 from jobdeck.console.hub.outsiders import adopt
+from jobdeck.console.hub.standstill import lacks_room, stand_still
 from jobdeck.drivers.agent.peer import listen
+from jobdeck.drivers.agent.spool import overwrite
 
 _HOUSEKEEPING_SECONDS = 1.0
 _PREDECESSOR_SECONDS = 10.0
@@ -48,8 +53,7 @@ def _take_lock(path: Path) -> None:
                     f"a hub (pid {pid}) holds {path} but does not answer", UNREACHABLE
                 ) from None
             time.sleep(0.02)
-    os.ftruncate(descriptor, 0)
-    os.write(descriptor, f"{here} {os.getpid()}".encode())
+    overwrite(descriptor, f"{here} {os.getpid()}")
 
 
 def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -58,25 +62,38 @@ def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> 
     loop.default_exception_handler(context)
 
 
+@functools.cache
+def _open_door(path: Path, detached: bool) -> socket.socket:
+    listener = listen(str(path))
+    if detached:
+        with suppress(BrokenPipeError):
+            os.write(1, b"ready")
+        os.dup2(2, 1)
+    return listener
+
+
 async def _serve(folder: Path, config: Path, detached: bool) -> None:
+    """Returns only to start afresh."""
     loop = asyncio.get_running_loop()
     loop.set_exception_handler(_on_loop_error)
     hub = Hub(folder, config, adopt)
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, hub.stopping.set)
     socket_path = folder / "hub.sock"
+    listener = _open_door(socket_path, detached)
+    if lacks_room(folder):
+        await stand_still(hub, listener)
+        hub.commit()
+        hub.store.close()
+        if hub.stopping.is_set() or not (folder / "hub.lock").exists():
+            os._exit(0)
+        return
     server = await asyncio.start_unix_server(
-        lambda reader, writer: Connection(hub, reader, writer).serve(),
-        sock=listen(str(socket_path)),
-        backlog=512,
+        lambda reader, writer: Connection(hub, reader, writer).serve(), sock=listener, backlog=512
     )
     chores = Chores(hub)
     hub.ledger.log("hub_start", f"pid {os.getpid()}")
     gc.freeze()
-    if detached:
-        with suppress(BrokenPipeError):
-            os.write(1, b"ready")
-        os.dup2(2, 1)
     while (folder / "hub.lock").exists():  # with the folder gone, nobody could reach us again
         with suppress(TimeoutError):
             await asyncio.wait_for(hub.stopping.wait(), _HOUSEKEEPING_SECONDS)
@@ -95,6 +112,15 @@ async def _serve(folder: Path, config: Path, detached: bool) -> None:
     os._exit(0)  # clients learn from the closing of their sockets that the lock is free
 
 
+def _run(folder: Path, config: Path, detached: bool) -> None:
+    try:
+        _take_lock(folder / "hub.lock")
+        while True:
+            asyncio.run(_serve(folder, config, detached))
+    except (OSError, sqlite3.OperationalError) as error:
+        raise JobdeckError(f"the hub cannot use {folder}: {error}", UNREACHABLE) from None
+
+
 def main() -> None:
     folder, config = Path(sys.argv[1]), Path(sys.argv[2])
     detached = "--detach" in sys.argv[3:]
@@ -106,8 +132,7 @@ def main() -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     try:
-        _take_lock(folder / "hub.lock")
-        asyncio.run(_serve(folder, config, detached))
+        _run(folder, config, detached)
     except JobdeckError as error:
         print(
             f"{error.code} {error}" if detached else f"jobdeck: {error}",

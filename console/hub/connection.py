@@ -16,7 +16,7 @@ from jobdeck.console import VERSION
 from jobdeck.console.errors import NOT_PERMITTED, UNREACHABLE, JobdeckError
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import Hub
-from jobdeck.console.hub.database import exit_on_storage_error
+from jobdeck.console.hub.database import exit_on_storage_error, farewells
 from jobdeck.console.hub.requests import ERRANDS, OPERATOR_READS, READS, WRITES, Handler
 from jobdeck.console.hub.store import storable
 from jobdeck.console.hub.views import warnings
@@ -30,7 +30,11 @@ _writes: set[asyncio.Task[None]] = set()  # the loop holds tasks only weakly
 
 
 class Connection:
-    def __init__(self, hub: Hub, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def __init__(
+        self, hub: Hub, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, disk_full: bool = False
+    ) -> None:
+        self._disk_full = disk_full
+        self._unanswered: set[int] = set()
         self._hub = hub
         self._reader = reader
         self._writer = writer
@@ -39,6 +43,7 @@ class Connection:
 
     async def serve(self) -> None:
         frames = FrameReader()
+        farewells.add(self._fail_unanswered)
         try:
             if self._peer_uid() not in (os.getuid(), 0):
                 return
@@ -48,9 +53,14 @@ class Connection:
         except (OSError, FrameError, KeyError, TypeError):
             pass  # it is gone, or does not speak our protocol
         finally:
+            farewells.discard(self._fail_unanswered)
             for task in self._reads.values():
                 task.cancel()
             self._writer.close()
+
+    def _fail_unanswered(self, why: str) -> None:
+        for number in self._unanswered:
+            self._send({"id": number, "error": why, "code": UNREACHABLE, "path": ()})
 
     def _peer_uid(self) -> int:
         credentials = self._writer.get_extra_info("socket").getsockopt(
@@ -80,7 +90,8 @@ class Connection:
             "terminal": storable(str(hello["terminal"])),
             "watcher": hello["role"] != "operator",
         }
-        hub.reload_config()
+        if not self._disk_full:
+            hub.reload_config()
         agent = hello.get("ssh_auth_sock")
         if not self._hello["watcher"] and agent and agent != os.environ.get("SSH_AUTH_SOCK"):
             os.environ["SSH_AUTH_SOCK"] = agent
@@ -108,8 +119,12 @@ class Connection:
         with suppress(ConnectionError):
             if op == "subscribe":
                 await self._subscribe(number, caller, arguments)
-            else:
+                return
+            self._unanswered.add(number)
+            try:
                 self._send({"id": number, **await self._run(caller, op, arguments, may_write=True)})
+            finally:
+                self._unanswered.discard(number)
 
     async def _subscribe(self, number: int, caller: Caller, arguments: Message) -> None:
         """Runs a read again after changes and sends what differs. A slow client just gets fewer updates."""
@@ -132,6 +147,8 @@ class Connection:
         hub = self._hub
         try:
             handler = _handler(caller, op, may_write)
+            if self._disk_full and op in WRITES and (op != "stop" or arguments.get("kill_jobs")):
+                raise JobdeckError("nothing was done, as the hub's disk is full", UNREACHABLE)
             await hub.fleet.first_contact(lambda node: node.jobs)
             hub.commit()
             result = handler(caller, **arguments)

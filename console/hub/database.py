@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sqlite3
+from collections.abc import Callable
 from pathlib import Path
 
 from jobdeck.console.errors import UNREACHABLE, JobdeckError
@@ -15,6 +16,8 @@ _STORAGE_ERRORS = (
     sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB,
     sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN,
 )  # fmt: skip
+
+farewells: set[Callable[[str], None]] = set()  # each is told why, if the hub must stop at once
 
 _SCHEMA = """
 CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
@@ -120,7 +123,10 @@ def exit_on_storage_error(error: BaseException) -> None:
         for each in error.exceptions:
             exit_on_storage_error(each)
     elif getattr(error, "sqlite_errorcode", 0) & 0xFF in _STORAGE_ERRORS:
-        logging.critical("the hub stopped, because its state file cannot be used: %s", error)
+        why = f"the hub stopped, because its state file cannot be used: {error}"
+        logging.critical(why)
+        for farewell in farewells:
+            farewell(f"{why}. Jobs run on; see to its disk, and the next command starts it again")
         os._exit(UNREACHABLE)
 
 

@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -161,7 +162,7 @@ class _Case:
         numbers = sorted(self._runs)
         by_hand = self._orders["retry"] + self._orders["retry twice"]
         allowed = by_hand + self._orders["evict"] + self._policy.retries * (1 + by_hand)
-        for number, following in zip(numbers, numbers[1:], strict=False):
+        for number, following in pairwise(numbers):
             if self._runs[number].last_line > self._runs[following].first_line and not self._may_run_twice():
                 yield f"attempts {number} and {following} ran side by side"
             attempt = self._attempts.get(number)

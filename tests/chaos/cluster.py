@@ -79,7 +79,7 @@ class Cluster:
         os.makedirs("/run/sshd", 0o755, exist_ok=True)
         make_bridge("head")
         self.folder = folder
-        self.head = Machine("head", Disk(folder / "home", "256M"))
+        self.head = Machine("head", Disk.mount(folder / "home", "256M"))
         self.deck = Deck(folder)
         self.deck.environment["PATH"] = SEARCH_PATH
         self.cache = Host("cache", 2, folder / "cache")

@@ -23,13 +23,19 @@ def ip(*words, enter=()):
 
 
 class Disk:
-    def __init__(self, folder, size):
+    def __init__(self, folder):
         self.folder = folder
         self._filler = folder / "filler"
+
+    @classmethod
+    def mount(cls, folder, size):
         folder.mkdir(parents=True, exist_ok=True)
         subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size},mode=700", "disk", folder], check=True)
+        return cls(folder)
 
     def fill(self):
+        space = os.statvfs(self.folder)
+        assert space.f_blocks * space.f_frsize < 1 << 30, "this is not one of the small disks"
         with open(self._filler, "ab", 0) as filler:
             try:
                 while True:
@@ -72,7 +78,7 @@ class Host(Machine):
     """It has its own network, name, processes and boot id."""
 
     def __init__(self, name, number, folder):
-        super().__init__(name, Disk(folder / "disk", "64M"))
+        super().__init__(name, Disk.mount(folder / "disk", "64M"))
         self.address = f"{NETWORK}.{number}"
         self._number = number
         self._folder = folder
