@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jobdeck.console.hub.job import Job
-from jobdeck.console.hub.placement import Need, Room, Size, place, rank
+from jobdeck.console.hub.placement import MOST_AWAITED, Need, Room, Rooms, Size, place, rank
 
 
 def room(name, free, cpus=8, memory=100, leases=0):
@@ -17,6 +17,10 @@ def need(node, cpus, memory):
 
 def placed(wishes, rooms):
     """Each wish is a need, or a need and a priority. Ids count from 1."""
+    if isinstance(rooms, list):
+        by_name = {room.node: room for room in rooms}
+        rooms = Rooms(by_name.get)
+        rooms.begin(by_name)
     lanes = {}
     for number, wish in enumerate(wishes, 1):
         need, priority = (wish, 0) if isinstance(wish, Need) else wish
@@ -50,6 +54,21 @@ def test_a_job_that_can_never_fit_blocks_nobody():
 def test_a_free_slot_goes_before_a_lease():
     rooms = [room("busy", 0, leases=1), room("idle", 1)]
     assert placed([ONE] * 3, rooms) == [(1, "idle", False), (2, "busy", True)]
+
+
+def test_a_queue_of_large_jobs_keeps_only_a_few_nodes_waiting():
+    rooms = [room(f"n{index}", 1) for index in range(MOST_AWAITED + 3)]
+    assert len(placed([FOUR] * 100 + [ONE] * 100, rooms)) == 3
+
+
+def test_a_node_that_lost_its_room_unannounced_gets_nothing():
+    truth = {"a": room("a", 8), "b": room("b", 6), "c": room("c", 2)}
+    rooms = Rooms(truth.get)
+    rooms.begin(truth)
+    del truth["a"]
+    truth["b"] = room("b", 1)
+    rooms.begin([])
+    assert placed([ONE], rooms) == [(1, "c", False)]
 
 
 needs = st.builds(

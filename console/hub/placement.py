@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import heapq
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jobdeck.console.hub.job import Job
@@ -14,6 +14,9 @@ from jobdeck.drivers.agent.frames import Message
 Rank = tuple[int, int]  # minus the priority, then the id: the lowest goes first
 Labels = tuple[tuple[str, str], ...]
 UNLIMITED = 1 << 62
+MOST_AWAITED = 4  # nodes that are kept for one lane's jobs until they fit
+_RANKINGS_KEPT = 64
+_AWAITS, _LEASES, _FITS = range(3)
 
 
 class Size(NamedTuple):
@@ -85,22 +88,112 @@ def rank(job: Job) -> Rank:
     return -job.priority, job.id
 
 
+_Entry = tuple[int, int, int, int, str]  # how well it serves, what is free, and the node
+
+
+class _Ranking:
+    """The rooms that suit one need, the best last."""
+
+    def __init__(self, need: Need, rooms: Mapping[str, Room]) -> None:
+        self.outdated = set(rooms)
+        self._need = need
+        self._rooms = rooms
+        self._order: list[_Entry] = []
+        self._entries: dict[str, _Entry] = {}
+
+    def best(self, closed: set[str]) -> _Entry | None:
+        need, order = self._need, self._order
+        while self.outdated:
+            node = self.outdated.pop()
+            if old := self._entries.pop(node, None):
+                del order[bisect.bisect_left(order, old)]
+            if (room := self._rooms.get(node)) and room.suits(need):
+                standing = _FITS if room.free.holds(need.size) else _LEASES if room.leases > 0 else _AWAITS
+                self._entries[node] = (standing, *room.free, node)
+                bisect.insort(order, self._entries[node])
+        for entry in reversed(order):
+            if entry[-1] not in closed:
+                return entry
+        return None
+
+
+class Rooms:
+    """A pool's open rooms, kept in order between rounds, so that a round costs the same in any fleet.
+
+    `look` gives a node's room as it is now. Only a gain in room must be passed to `begin`: a room is
+    looked at again before it is used, which finds a loss.
+    """
+
+    def __init__(self, look: Callable[[str], Room | None]) -> None:
+        self._look = look
+        self._open: dict[str, Room] = {}
+        self._rankings: dict[Need, _Ranking] = {}  # the last used comes last
+        self._current: set[str] = set()
+        self._closed: set[str] = set()
+
+    def begin(self, gained: Iterable[str]) -> None:
+        self._current.clear()
+        self._closed.clear()
+        for node in gained:
+            self._refresh(node)
+
+    def __bool__(self) -> bool:
+        return len(self._open) > len(self._closed)
+
+    def _refresh(self, node: str) -> None:
+        self._current.add(node)
+        self.update(node, self._look(node))
+
+    def update(self, node: str, room: Room | None) -> None:
+        if room == self._open.get(node):
+            return
+        if room:
+            self._open[node] = room
+        else:
+            del self._open[node]
+        for ranking in self._rankings.values():
+            ranking.outdated.add(node)
+
+    def close(self, node: str) -> None:
+        """For the rest of this round."""
+        self._closed.add(node)
+
+    def best(self, need: Need) -> tuple[Room | None, bool]:
+        """One where it fits now, else one that takes a lease, else one to wait for; and whether it fits."""
+        ranking = self._rankings.pop(need, None) or _Ranking(need, self._open)
+        self._rankings[need] = ranking
+        if len(self._rankings) > _RANKINGS_KEPT:
+            del self._rankings[next(iter(self._rankings))]
+        while entry := ranking.best(self._closed):
+            standing, node = entry[0], entry[-1]
+            if node in self._current:
+                return self._open[node], standing == _FITS
+            self._refresh(node)
+        return None, False
+
+    def everything(self) -> list[Room]:
+        """The one with most free first."""
+        for node in self._open.keys() - self._current:
+            self._refresh(node)
+        return sorted((room for room in self._open.values() if room.node not in self._closed), reverse=True)
+
+
 def place(
-    heads: Mapping[Need, Rank], waiting: Callable[[Need], Iterator[Job]], rooms: list[Room]
+    heads: Mapping[Need, Rank], waiting: Callable[[Need], Iterator[Job]], rooms: Rooms
 ) -> list[Placement]:
     """Jobs with one need wait in one lane: `heads` has its first rank, and `waiting` its jobs in order.
 
-    A job that does not fit yet closes one node to all behind it, so small jobs cannot starve it.
+    A job that does not fit yet closes one node to all behind it, so small jobs cannot starve it. Only a
+    lane's first few do so, or a long queue of large jobs would leave a whole fleet half idle.
     """
-    rooms = sorted(rooms)
-    lanes = [(head, need) for need, head in heads.items()]
+    lanes = [(head, need, 0) for need, head in heads.items()]
     heapq.heapify(lanes)
     opened: dict[Need, tuple[Job | None, Iterator[Job]]] = {}
     placements = []
     while lanes and rooms:
-        _, need = heapq.heappop(lanes)
-        index, starts = _controller_room(need, rooms) if need.replica else _best_room(need, rooms)
-        if index is None:
+        _, need, awaited = heapq.heappop(lanes)
+        room, starts = _controller_room(need, rooms.everything()) if need.replica else rooms.best(need)
+        if room is None:
             continue
         if need not in opened:
             jobs = waiting(need)
@@ -108,48 +201,30 @@ def place(
         job, jobs = opened[need]
         if job is None:
             continue
-        room = rooms.pop(index)
         if starts or (room.leases > 0 and not need.replica):
             placements.append(Placement(job, room.node, not starts))
             room = Room(
                 room.free.plus(need.size, -1), room.node, room.whole, room.leases - (not starts), room.labels,
                 room.controllers + bool(need.replica), room.most - 1,
             )  # fmt: skip
-            if room.most and (room.free.cpus > 0 or room.leases > 0):
-                bisect.insort(rooms, room)
+            rooms.update(room.node, room if room.most and (room.free.cpus > 0 or room.leases > 0) else None)
+        else:
+            rooms.close(room.node)
+            awaited += 1
         opened[need] = (following := next(jobs, None), jobs)
-        if following:
-            heapq.heappush(lanes, (rank(following), need))
+        if following and awaited < MOST_AWAITED:
+            heapq.heappush(lanes, (rank(following), need, awaited))
     return placements
 
 
-def _best_room(need: Need, rooms: list[Room]) -> tuple[int | None, bool]:
-    """One where it fits now, else one that takes a lease, else the one to wait for; and whether it fits."""
-    to_lease = to_await = None
-    for index in range(len(rooms) - 1, -1, -1):
-        room = rooms[index]
-        if to_lease is not None and room.free.cpus < need.size.cpus:
-            break
-        if not room.suits(need):
-            continue
-        if room.free.holds(need.size):
-            return index, True
-        if to_lease is None and room.leases > 0:
-            to_lease = index
-        if to_await is None:
-            to_await = index
-    return to_await if to_lease is None else to_lease, False
-
-
-def _controller_room(need: Need, rooms: list[Room]) -> tuple[int | None, bool]:
+def _controller_room(need: Need, rooms: list[Room]) -> tuple[Room | None, bool]:
     replica = need.replica
     assert replica
-    suited = [index for index in reversed(range(len(rooms))) if rooms[index].suits(need)]
-    for index in sorted(suited, key=lambda index: rooms[index].controllers > 0):
-        room = rooms[index]
-        after = [*rooms[:index], room._replace(free=room.free.plus(need.size, -1)), *rooms[index + 1 :]]
+    suited = [room for room in rooms if room.suits(need)]
+    for_replica = [room for room in rooms if room.suits(replica) and room.free.holds(replica.size)]
+    for room in sorted(suited, key=lambda room: room.controllers > 0):
         if room.free.holds(need.size) and any(
-            each.suits(replica) and each.free.holds(replica.size) for each in after
+            each is not room or room.free.plus(need.size, -1).holds(replica.size) for each in for_replica
         ):
-            return index, True
+            return room, True
     return next(iter(suited), None), False

@@ -6,13 +6,14 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 from jobdeck.console.hub import lifecycle
 from jobdeck.console.hub.fleet import Fleet
 from jobdeck.console.hub.job import Job, Spec
 from jobdeck.console.hub.ledger import Ledger
-from jobdeck.console.hub.placement import Need, Rank, place
+from jobdeck.console.hub.placement import Need, Rank, Room, Rooms, place
 from jobdeck.console.hub.pool import Pool
 
 _GIVING_UP = "give_up_at IS NOT NULL AND NOT placed"
@@ -28,7 +29,8 @@ class Scheduler:
         self._stale: set[int] = set()
         self._arrivals: dict[str, int] = {}  # by pool, the highest priority that joined the queue
         self._running = Counter(job.spec for job in ledger.placed.values())  # read only for limited sweeps
-        self._lowest_leased: dict[str, int] = {}  # by pool, the lowest priority ever leased
+        self._rooms: dict[str, Rooms] = {}
+        self._leases: dict[tuple[str, int], set[int]] = {}  # by pool and priority, those not yet recalled
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = 0.0
         ledger.observers.append(self._observe)
@@ -49,6 +51,10 @@ class Scheduler:
             self._stale.add(spec.lane)
         elif new.eligible:
             self.arrived(spec.pool, spec.lane, new.priority)
+        if old.leased and not new.leased and (leases := self._leases.get((spec.pool, old.priority))):
+            leases.discard(old.id)
+            if not leases:
+                del self._leases[spec.pool, old.priority]
         if new.placed != old.placed and "max_running" in spec.options:
             self._running[spec.id] += 1 if new.placed else -1
         if due := new.not_before or (new.eligible and new.give_up_at):
@@ -87,14 +93,17 @@ class Scheduler:
         for pool in self._fleet.pools.values():
             if pool.name in self._arrivals:
                 self._recall_leases_below(pool, self._arrivals.pop(pool.name))
-            if pool.roomy and self._heads.get(pool.name):
+            if self._heads.get(pool.name):
                 self._fill(pool)
 
     def _recall_leases_below(self, pool: Pool, priority: int) -> None:
-        placed = self._ledger.placed
-        if priority > self._lowest_leased.get(pool.name, priority):
-            leases = (job for node in pool.nodes.values() for job in node.leases)
-            self._ledger.recall([job for job in leases if placed[job].priority < priority])
+        for key in [key for key in self._leases if key[0] == pool.name and key[1] < priority]:
+            self._ledger.recall(self._leases.pop(key))
+
+    def _room(self, pool_name: str, name: str) -> Room | None:
+        pool = self._fleet.pools[pool_name]
+        node = pool.nodes.get(name)
+        return node.room(time.monotonic(), "lease" in pool.driver.capabilities) if node else None
 
     def _fill(self, pool: Pool) -> None:
         def waiting(need: Need) -> Iterator[Job]:
@@ -105,12 +114,12 @@ class Scheduler:
                 jobs, max(0, self._store.spec(need.sweep).options["max_running"] - self._running[need.sweep])
             )
 
-        now, may_lease = time.monotonic(), "lease" in pool.driver.capabilities
-        rooms = {node: room for node in pool.roomy if (room := node.room(now, may_lease))}
-        pool.roomy.intersection_update(rooms)
-        for job, node, ahead in place(self._heads[pool.name], waiting, list(rooms.values())):
+        if pool.name not in self._rooms:
+            self._rooms[pool.name] = Rooms(partial(self._room, pool.name))
+        rooms = self._rooms[pool.name]
+        rooms.begin(node.name for node in pool.roomy)
+        pool.roomy.clear()
+        for job, node, ahead in place(self._heads[pool.name], waiting, rooms):
             self._ledger.apply(job, lifecycle.Place(pool.nodes[node].site, ahead))
             if ahead:
-                self._lowest_leased[pool.name] = min(
-                    job.priority, self._lowest_leased.get(pool.name, job.priority)
-                )
+                self._leases.setdefault((pool.name, job.priority), set()).add(job.id)

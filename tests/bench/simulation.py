@@ -1,0 +1,215 @@
+"""The real lifecycle, placement and node code on a made-up clock: what one event costs as the fleet grows.
+
+A round of placement follows each single event, which is the worst that group commits can come to.
+"""
+
+import argparse
+import gc
+import hashlib
+import heapq
+import itertools
+import time
+from collections import Counter, defaultdict
+from random import Random
+
+from jobdeck.console.hub import lifecycle
+from jobdeck.console.hub.job import Job, Spec
+from jobdeck.console.hub.node import LEASE_WINDOW, Node
+from jobdeck.console.hub.placement import Need, Rooms, Size, place, rank
+from jobdeck.drivers.model import Report
+from jobdeck.drivers.protocol import NodeInfo
+
+GIB = 1 << 30
+MACHINES = {Size(8, 32 * GIB): 6, Size(16, 64 * GIB): 3, Size(16, 128 * GIB, 4): 1}  # with how many in ten
+KINDS = (  # with how often
+    ({"cpus": 1}, 50),
+    ({"cpus": 1, "retries": 2, "on_node_loss": "retry"}, 25),
+    ({"cpus": 2, "memory": 4 * GIB, "retries": 1}, 12),
+    ({"cpus": 1, "memory": 24 * GIB}, 4),
+    ({"cpus": 6, "memory": 8 * GIB, "retries": 2, "on_node_loss": "retry"}, 6),
+    ({"cpus": 2, "gpus": 1}, 3),
+)
+SPECS = [Spec(index, 0, 0, 0, "pool", index, options) for index, (options, _) in enumerate(KINDS)]
+NEEDS = [Need.of(spec.options) for spec in SPECS]
+MEAN_SECONDS = 60.0
+FAILURE_RATE = 0.05
+JOBS_PER_NODE_LOSS = 1000
+LEASE_SECONDS = 0.75
+NODE_TIMEOUT = 30.0
+
+
+class Simulation:
+    """Stands in for the scheduler and its database on one side, and for the agents on the other.
+
+    `backlog` jobs are unfinished at any time: each that ends is replaced until all have come.
+    """
+
+    def __init__(self, nodes, jobs, backlog, seed):
+        self.now = 0.0
+        self.tally = Counter()
+        self.jobs = {}  # the unfinished
+        self.nodes = [Node("pool", f"n{site}", site=site) for site in range(nodes)]
+        self._digest = hashlib.sha256()
+        self._random = Random(seed)
+        self._agenda = []
+        self._ticks = itertools.count()
+        self._ids = iter(range(1, jobs + 1))
+        self._by_name = {node.name: node for node in self.nodes}
+        self._rooms = Rooms(lambda name: self._by_name[name].room(self.now, may_lease=True))
+        self._roomy = set()
+        self._lanes = defaultdict(list)  # heaps of ranks
+        self._taken = []
+        sizes = itertools.cycle([size for size, count in MACHINES.items() for _ in range(count)])
+        for node, size in zip(self.nodes, sizes, strict=False):
+            node.info = NodeInfo(size.cpus, size.memory, "", {}, {}, None, size.gpus)
+            self._node_returns(node)
+        for _ in range(backlog):
+            self._submit()
+        self._schedule()
+
+    @property
+    def digest(self):
+        """Of how, where and when every job has ended."""
+        return self._digest.hexdigest()[:16]
+
+    def advance(self):
+        """One event and its round of placement. False once nothing is left to happen."""
+        if not self._agenda:
+            return False
+        self.now, _, happen, arguments = heapq.heappop(self._agenda)
+        happen(*arguments)
+        self._schedule()
+        return True
+
+    def _after(self, seconds, happen, *arguments):
+        heapq.heappush(self._agenda, (self.now + seconds, next(self._ticks), happen, arguments))
+
+    def _submit(self):
+        if number := next(self._ids, None):
+            (spec,) = self._random.choices(SPECS, [weight for _, weight in KINDS])
+            job = Job(number, spec.id, None, None, "job", int(self._random.random() < 0.1), "queued")
+            self.jobs[number] = job
+            heapq.heappush(self._lanes[NEEDS[job.spec]], rank(job))
+            if number % JOBS_PER_NODE_LOSS == 0:
+                self._after(0, self._node_fails, self._random.choice(self.nodes))
+
+    def apply(self, old, event):
+        spec = SPECS[old.spec]
+        new, _ = lifecycle.step(old, spec.options, event, self.now)
+        self.jobs[old.id] = new
+        if old.placed:
+            self.nodes[old.site].count(old, spec, -1)
+            self._roomy.add(self.nodes[old.site].name)
+        if new.placed:
+            self.nodes[new.site].count(new, spec, +1)
+        elif new.eligible:
+            heapq.heappush(self._lanes[NEEDS[new.spec]], rank(new))
+        elif new.not_before:
+            self._after(new.not_before - self.now, self.apply, new, lifecycle.BackoffOver())
+        else:
+            del self.jobs[new.id]
+            self.tally[new.state] += 1
+            self._digest.update(f"{new.id} {new.state} {new.attempt} {new.site} {self.now}".encode())
+            self._submit()
+        return new
+
+    def _waiting(self, need):
+        lane = self._lanes[need]
+        while lane:
+            self._taken.append((need, head := heapq.heappop(lane)))
+            yield self.jobs[head[1]]
+
+    def _schedule(self):
+        if not (heads := {need: lane[0] for need, lane in self._lanes.items() if lane}):
+            return
+        self._rooms.begin(self._roomy)
+        self._roomy.clear()
+        for job, name, ahead in place(heads, self._waiting, self._rooms):
+            job = self.apply(job, lifecycle.Place(self._by_name[name].site, ahead))
+            self.tally["leases" if ahead else "starts"] += 1
+            self._after(LEASE_SECONDS if ahead else 0.001, self._offer, job)
+        for need, head in self._taken:
+            if self.jobs[head[1]].eligible:
+                heapq.heappush(self._lanes[need], head)
+        self._taken.clear()
+
+    def _hear(self, then, report):
+        """None if that attempt has been given up, or its node is away."""
+        job = self.jobs.get(then.id)
+        if job and job.placed and job.attempt == then.attempt and job.state != "unknown":
+            return self.apply(job, lifecycle.Heard(report, self._random.random()))
+        return None
+
+    def _offer(self, job):
+        node = self.nodes[job.site]
+        if job.leased and not node.whole.holds(node.taken):
+            self._hear(job, Report("", "returned"))
+        elif job := self._hear(job, Report("", "running", started_at=self.now)):
+            quick = self._random.random() < 0.2
+            self._after(0.1 if quick else self._random.expovariate(1 / MEAN_SECONDS), self._end, job)
+
+    def _end(self, job):
+        code = int(self._random.random() < FAILURE_RATE)
+        report = Report("", "ended", started_at=job.started_at, ended_at=self.now, exit_code=code)
+        if self._hear(job, report) and self.now - job.started_at < LEASE_WINDOW:
+            self.nodes[job.site].quick_finishes.append(self.now)
+
+    def _node_fails(self, node):
+        if node.connection == "up":
+            node.connection = "unreachable"
+            self.tally["node losses"] += 1
+            for job in sorted(node.jobs):
+                self.apply(self.jobs[job], lifecycle.OutOfReach("silent"))
+            self._after(NODE_TIMEOUT, self._lose, node, "retry")
+            self._after(2 * NODE_TIMEOUT, self._node_returns, node)
+
+    def _lose(self, node, policy):
+        for job in [self.jobs[job] for job in sorted(node.jobs)]:
+            if SPECS[job.spec].options.get("on_node_loss", "wait") == policy:
+                self.apply(job, lifecycle.Lost("its node was lost", requeue=policy == "retry"))
+
+    def _node_returns(self, node):
+        self._lose(node, "wait")
+        node.connection = "up"
+        self._roomy.add(node.name)
+
+
+LOADS = {"full queue": 20, "mostly idle": 0.5}  # unfinished jobs for each node
+
+
+def measure(nodes, jobs, load, seed):
+    """Returns microseconds of CPU for each event, and how many there were.
+
+    Between its stretches runs a fleet of 50 nodes, whose cost is returned too: both meet the same machine.
+    """
+    large, small = (Simulation(each, jobs, round(each * LOADS[load]), seed) for each in (nodes, 50))
+    gc.collect()
+    gc.freeze()
+    seconds, events = Counter(), Counter()
+    while large.jobs:
+        for simulation, stretch in ((large, 20_000), (small, 4_000)):
+            began = time.process_time()
+            events[simulation] += sum(simulation.advance() for _ in range(stretch))
+            seconds[simulation] += time.process_time() - began
+    assert large.tally["succeeded"] + large.tally["failed"] == jobs
+    return *(1e6 * seconds[each] / events[each] for each in (large, small)), events[large]
+
+
+def main(arguments=()):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=1_000_000, help="on the largest fleet")
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args(arguments)
+    for load in LOADS:
+        for nodes in (500, 5000):
+            jobs = args.jobs * nodes // 5000
+            cost, small_cost, events = measure(nodes, jobs, load, args.seed)
+            print(
+                f"{load}, {nodes:,} nodes, {jobs:,} jobs, {events:,} events: {cost:.0f} µs an event, "
+                f"{cost / small_cost:.2f}x that of 50 nodes ({small_cost:.0f} µs)",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main(None)

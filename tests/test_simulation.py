@@ -1,0 +1,68 @@
+"""A small fleet in the simulation, checked after every event."""
+
+import pytest
+
+from jobdeck.console.hub import lifecycle
+from jobdeck.console.hub.node import Node
+from jobdeck.console.hub.placement import MOST_AWAITED, Size
+from tests.bench.simulation import LOADS, NEEDS, SPECS, Simulation
+
+
+class Checked(Simulation):
+    def apply(self, old, event):
+        new = super().apply(old, event)
+        if isinstance(event, lifecycle.Place):
+            node = self.nodes[event.site]
+            assert node.connection == "up"
+            assert event.ahead or node.whole.holds(node.taken)
+        options = SPECS[new.spec].options
+        assert new.attempt <= 1 + options.get("retries", 0) or "on_node_loss" in options
+        return new
+
+    def check_that_no_room_is_wasted(self):
+        for need in {NEEDS[job.spec] for job in self.jobs.values() if job.eligible}:
+            up = [node for node in self.nodes if node.connection == "up"]
+            fits = [node for node in up if node.whole.plus(node.taken, -1).holds(need.size)]
+            assert len(fits) <= MOST_AWAITED * (len(NEEDS) - 1)
+
+
+def run_out(simulation):
+    while simulation.advance():
+        pass
+    return simulation
+
+
+@pytest.mark.parametrize("load", LOADS)
+def test_every_job_ends_once_and_no_node_is_overfilled(load):
+    simulation = Checked(100, 4000, round(100 * LOADS[load]), seed=1)
+    events = 0
+    while simulation.advance():
+        if (events := events + 1) % 200 == 0:
+            simulation.check_that_no_room_is_wasted()
+    tally = simulation.tally
+    assert tally["succeeded"] + tally["failed"] == 4000
+    assert tally["node losses"] and tally["failed"] and tally["starts"] + tally["leases"] > 4000
+    assert not simulation.jobs
+    assert {(node.taken, node.cpus_leased) for node in simulation.nodes} == {(Size(0, 0, 0), 0)}
+
+
+def test_the_seed_decides_everything():
+    first, again, other = (run_out(Simulation(20, 1500, 400, seed)).digest for seed in (1, 1, 2))
+    assert first == again != other
+
+
+@pytest.mark.parametrize("load", LOADS)
+def test_an_event_looks_at_no_more_nodes_in_a_larger_fleet(load, monkeypatch):
+    looks, room = [], Node.room
+    monkeypatch.setattr(Node, "room", lambda *args, **options: looks.append(1) or room(*args, **options))
+
+    def looks_for_each_event(nodes):
+        simulation = Simulation(nodes, 10**6, round(nodes * LOADS[load]), seed=1)
+        for _ in range(20 * nodes):
+            simulation.advance()
+        looks.clear()
+        for _ in range(2000):
+            simulation.advance()
+        return len(looks) / 2000
+
+    assert looks_for_each_event(500) < 2 * looks_for_each_event(50)
