@@ -18,10 +18,11 @@ TOOLS = ROOT / ".build" / "tools"
 PACKAGES = {
     "redis-server": "redis-server",
     "sshd": "openssh-server",
-    **dict.fromkeys(("ssh", "ssh-add", "ssh-agent", "ssh-keygen"), "openssh-client"),
+    **dict.fromkeys(("scp", "ssh", "ssh-add", "ssh-agent", "ssh-keygen"), "openssh-client"),
     "libnss_wrapper.so": "libnss-wrapper",
     "busybox": "busybox-static",
     "fish": "fish",
+    "htop": "htop",
     "ip": "iproute2",
     "tcsh": "tcsh",
     "zsh": "zsh",

@@ -1,0 +1,27 @@
+"""`python -m tests.bench [NAME ...]`, or `make bench ARGS=NAME`."""
+
+import os
+import platform
+import sys
+from importlib import import_module
+
+from jobdeck.drivers.agent.host import facts
+
+NAMES = (
+    *("throughput", "commands", "control", "watching", "growth", "million"),
+    *("screens", "fleet", "simulation", "hyperflow", "engines"),
+)
+
+
+def main():
+    wanted = sys.argv[1:] or NAMES
+    if unknown := set(wanted) - set(NAMES):
+        sys.exit(f"no benchmark {unknown.pop()}; choose from {', '.join(NAMES)}")
+    del sys.argv[1:]
+    print(f"{facts()['processor']}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    for name in wanted:
+        print(f"\n{name}", flush=True)
+        import_module(f"tests.bench.{name}").main()
+
+
+main()
