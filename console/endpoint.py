@@ -11,6 +11,10 @@ from jobdeck.drivers.agent import folders
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.agent.sockets import at_path
 
+CONNECT_MARKER = b"\0jobdeck hub\0"
+# Any login shell can run this. pip and pipx install where a login without a terminal does not look.
+_REMOTE_COMMAND = """sh -c 'PATH="$PATH:$HOME/.local/bin" exec jobdeck hub connect'"""
+
 
 def parse_hub(text: str) -> str:
     if not text.startswith("ssh://") or not text[6:]:
@@ -73,13 +77,19 @@ class Endpoint:
         import subprocess
 
         ours, theirs = _socket.socketpair()
-        command = ["ssh", "-T", "--", str(self.remote), "jobdeck", "hub", "connect"]
+        command = ["ssh", "-T", "--", str(self.remote), _REMOTE_COMMAND]
         try:
             subprocess.Popen(command, stdin=theirs.fileno(), stdout=theirs.fileno())
         except OSError as error:
             raise JobdeckError(f"cannot run ssh: {error.strerror}", UNREACHABLE) from None
         finally:
             theirs.close()
+        heard = b""  # start-up files may print anything first
+        while not heard.endswith(CONNECT_MARKER):
+            if not (byte := ours.recv(1)):
+                ours.close()
+                raise JobdeckError(f"cannot reach the hub at {self.remote}", UNREACHABLE)
+            heard = heard[-len(CONNECT_MARKER) :] + byte
         return ours
 
     def hub_command(self) -> list[str]:

@@ -114,6 +114,7 @@ def _scalar(parse: Callable[[str], object]) -> _Converter:
         if "\0" in text:
             raise _refuse(path, "holds a NUL character")
         try:
+            text.encode(errors="surrogateescape")  # an escape in YAML can spell what is no character
             return parse(text)
         except ValueError as error:
             raise _refuse(path, str(error)) from None

@@ -90,6 +90,10 @@ class Document:
         opened = error.context_mark.line + 1 if error.context_mark else line
         if b"\t" in text[: len(text) - len(text.lstrip())]:
             fix = "indent with spaces, not tabs"
+        elif "\N{NO-BREAK SPACE}".encode() in b"".join(self._source.splitlines()[max(0, line - 2) : line]):
+            fix = "this line or the one above has a no-break space; type a plain one"
+        elif text.startswith(b"```"):
+            fix = "remove the ``` lines"
         elif opened < line:
             fix = f"check the indentation, and that what opens on line {opened} is closed"
         else:

@@ -234,6 +234,11 @@ def test_no_escape_but_a_colour_survives(output):
     assert not re.search(r"[\x1b\x9b\x07]", re.sub(r"\x1b\[[0-9;:]*m", "", only_colours(output)))
 
 
+def test_a_locale_without_the_letters_of_a_name_is_no_obstacle(deck):
+    deck.run("--hold", "--name", "café", "true")
+    assert "caf\\xe9" in deck.cli("ls", env={"PYTHONIOENCODING": "ascii"}).stdout
+
+
 def test_tail_counts_lines(deck):
     deck.cli("run", "--wait", "printf", "a\\n\\nb\\nc")
     assert [deck.output(1, "--tail", n) for n in (0, 1, 3, 9)] == ["", "c", "\nb\nc", "a\n\nb\nc"]

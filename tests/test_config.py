@@ -79,6 +79,7 @@ def test_anchors_and_merges_work():
         ("pools:\n\ta: 1", "indent with spaces"),
         ("pools:\n  a: {hosts: [gpu[01-16]]}", "c.yaml:2: not valid YAML"),
         ("node_timeout: #5m", "c.yaml:1: node_timeout: needs a value"),
+        ("node_timeout:\N{NO-BREAK SPACE}5m\npools: {}", "has a no-break space"),
         ("a: !!python/object:os.system x", "tags are not supported"),
         (b"pools:\n  caf\xe9: {}", "save the file as plain UTF-8"),
         (BOMB, "aliases expanded"),

@@ -29,6 +29,12 @@ def test_streams_go_to_named_files_and_stay_readable(deck, rig):
     assert deck.job(4)["cause"] == "input"
 
 
+def test_a_tilde_is_the_home_on_the_node(deck, lab):
+    lab.open(1)
+    deck.submit("--wait", jobs=[{"command": "pwd", "cwd": "~", "stdout": "~/where"}])
+    assert (lab.server.home / "where").read_text() == f"{lab.server.home}\n"
+
+
 def test_files_and_folders_go_there_and_back(deck, rig):
     deck.configure(pools={"main": rig.pool(shared_filesystem=False)})
     large = random.Random(1).randbytes(3_000_000)

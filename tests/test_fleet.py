@@ -1,16 +1,17 @@
 """Nodes that leave, fail or are drained; exec and doctor; remote hubs and backups."""
 
+import configparser
 import os
-import shutil
 import signal
 
 import pytest
 
+from jobdeck.console.cli.main import load_verb
 from jobdeck.drivers.agent.checkup import ended_at_logout
 from jobdeck.drivers.hostlist import fold
 from jobdeck.drivers.nodes.checks import findings
 from jobdeck.drivers.protocol import NodeInfo
-from tests.harness import JOBDECK, Deck, eventually, is_alive, kill_outright, numbers_in
+from tests.harness import JOBDECK, ROOT, Deck, eventually, is_alive, kill_outright, numbers_in
 from tests.rigs import make_rig
 from tests.rigs.redis import Relay
 from tests.servers.http import Collector
@@ -195,7 +196,7 @@ def test_doctor_finds_clocks_disks_homes_and_logouts(tmp_path):
 def test_a_remote_hub_serves_operators_and_watchers_by_their_keys(deck, lab):
     laptop = Deck(deck.folder / "laptop")
     laptop.stand_in("ssh", f'#!/bin/sh\nexec {program("ssh")} -F {lab.config} "$@"\n')
-    forced = f"JOBDECK_HOME={deck.home} {JOBDECK} hub connect"
+    forced = f"echo welcome to head; JOBDECK_HOME={deck.home} {JOBDECK} hub connect"
 
     def authorize(options):
         line = f'restrict,command="{forced} {options}" {public_key(lab.server.key)}\n'
@@ -222,9 +223,26 @@ def test_a_restored_backup_reruns_nothing(deck, roomy):
     assert "does not exist yet" in deck.cli("hub", "backup", "copy.db", code=2).stderr
     gate.touch()
     deck.cli("wait", "all")
-    deck.cli("hub", "stop")
-    shutil.copy(deck.work / "copy.db", deck.home / "jobs.db")
+    deck.cli("hub", "restore", "copy.db", code=2)
+    kill_outright(deck.hub_pid)
+    assert "not a backup" in deck.cli("hub", "restore", "ran", code=2).stderr
+    assert os.path.exists(deck.json("hub", "restore", "copy.db")["earlier_state"])
     assert deck.cli("run", "--follow", "echo", "afresh").stdout == "afresh\n"
     assert [job["state"] for job in deck.jobs()] == ["succeeded", "held", "held", "succeeded"]
     assert "restored from a backup" in deck.job(running)["reason"]
     assert numbers_in(deck.work / "ran") == [1, 2] and deck.output(1) == "early\n"
+
+
+def test_the_systemd_units_run_real_commands_and_a_stop_leaves_jobs_running(deck):
+    commands = {}
+    for unit in (ROOT / "docs/systemd").iterdir():
+        settings = configparser.ConfigParser(interpolation=None)
+        settings.read(unit)
+        assert settings["Service"]["KillMode"] == "process"
+        verb, *words = commands[unit.stem] = settings["Service"]["ExecStart"].split()[1:]
+        load_verb(verb)[0].parse_args(words)
+    hub = deck.start(*commands["jobdeck-hub"])
+    eventually(lambda: deck.json("hub", "status", code=None)["pid"] == hub.pid)
+    main = deck.processes(deck.gated()[0])[0]["pid"]
+    hub.terminate()
+    assert hub.wait(60) == 0 and is_alive(main)

@@ -6,6 +6,7 @@ import os
 
 from jobdeck.console.cli.call import Call, Parser
 from jobdeck.console.client import Client
+from jobdeck.console.endpoint import CONNECT_MARKER
 from jobdeck.console.errors import NOT_ALL_SUCCEEDED, NOT_PERMITTED, UNREACHABLE, JobdeckError
 from jobdeck.console.text import plural, printable
 from jobdeck.drivers.agent.frames import READ_SIZE, FrameReader, Message, pack
@@ -14,10 +15,10 @@ from jobdeck.drivers.agent.frames import READ_SIZE, FrameReader, Message, pack
 def hub_options(parser: Parser) -> None:
     parser.add_argument(
         "action",
-        choices=("start", "stop", "status", "backup", "connect"),
+        choices=("start", "stop", "status", "backup", "restore", "connect"),
         help="connect joins stdin and stdout to the hub; it is what --hub runs at the other end",
     )
-    parser.add_argument("file", nargs="?", metavar="FILE", help="backup: where to write the copy")
+    parser.add_argument("file", nargs="?", metavar="FILE", help="backup and restore: the copy")
     parser.add_argument(
         "--foreground", action="store_true", help="start: stay attached, for a service manager"
     )
@@ -27,10 +28,21 @@ def hub_options(parser: Parser) -> None:
 
 
 def hub(call: Call) -> int:
-    actions = {"start": _start, "stop": _stop, "status": _status, "backup": _backup, "connect": _connect}
-    if (call.args.file is None) == (call.args.action == "backup"):
-        raise JobdeckError("`hub backup` takes a file, and the other actions take none")
-    return actions[call.args.action](call)
+    if (call.args.file is None) == (call.args.action in ("backup", "restore")):
+        raise JobdeckError("`hub backup` and `hub restore` take a file, and the other actions take none")
+    actions = {"start": _start, "stop": _stop, "status": _status, "backup": _backup, "restore": _restore}
+    return {**actions, "connect": _connect}[call.args.action](call)
+
+
+def _restore(call: Call) -> int:
+    if _running(call) or not call.endpoint.is_owner:
+        raise JobdeckError("restore on the hub's own machine, after `jobdeck hub stop`")
+    from jobdeck.console.restore import restore
+
+    kept = restore(call.args.file, call.endpoint.folder)
+    message = "restored; its unfinished jobs are held" + (f"; the earlier state is {kept}" if kept else "")
+    call.print_json({"earlier_state": kept}) if call.args.json else print(printable(message))
+    return 0
 
 
 def _backup(call: Call) -> int:
@@ -103,6 +115,7 @@ def _connect(call: Call) -> int:
     connection = call.endpoint.connect()
     if connection is None:
         raise call.endpoint.no_hub()
+    os.write(1, CONNECT_MARKER)
     frames = FrameReader()
     greeted = False
     while True:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 
@@ -38,7 +39,7 @@ VERBS = {
     "nodes": ("fleet", "list nodes"),
     "node": ("fleet", "drain, resume, trust or forget a node"),
     "events": ("listing", "the event log"),
-    "hub": ("hub", "start, stop or back up the hub, or ask how it is"),
+    "hub": ("hub", "start, stop, back up or restore the hub, or ask how it is"),
     "agent": ("agent", "join a Redis pool as a node"),
     "completion": ("completion", "print a completion script for bash, zsh or fish"),
     "console": ("screens", "the interactive console (the default)"),
@@ -97,6 +98,8 @@ def _say(text: str) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that lacks a name's letters
     try:
         code = dispatch(sys.argv[1:])
         sys.stdout.flush()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 
 from jobdeck.console.cli.call import Call, Parser, warn
@@ -29,7 +30,7 @@ def submission_options(parser: Parser) -> None:
 def read_lines(path: str) -> list[str]:
     """Of a file, or with `-` of stdin."""
     try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+        with open(0 if path == "-" else os.path.expanduser(path), "rb", closefd=path != "-") as file:
             data = file.read(MAX_TEXT_BYTES + 1)
         if len(data) > MAX_TEXT_BYTES:
             raise JobdeckError(f"{path}: is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")

@@ -23,6 +23,7 @@ from jobdeck.console.hub.scheduler import Scheduler
 from jobdeck.console.hub.services import Services
 from jobdeck.console.hub.store import Store
 
+_TURNS_PER_REQUEST = 8  # of the loop, from accepting a connection to answering it
 CHUNK = 500  # rows between two turns of the loop, so that a large request never holds up a small one
 
 
@@ -84,7 +85,8 @@ class Hub:
 
     async def pause(self) -> None:
         """Between two chunks of a large request. Afterwards the database is current."""
-        await asyncio.sleep(0)
+        for _ in range(_TURNS_PER_REQUEST):
+            await asyncio.sleep(0)
         self.commit()
 
     def _configure(self, written_pools: dict[str, Any]) -> None:

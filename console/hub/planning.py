@@ -135,18 +135,22 @@ def _choose_pool(hub: Hub, spec: JobSpec, path: KeyPath) -> Pool:
 
 def _check_transfers(entry: Entry, spec: JobSpec, folder: str | None) -> None:
     entry.options["origin"] = folder or "/"
-    on_hub = [("send", path) for path in spec.send] + [("fetch_to", spec.fetch_to or ".")] * bool(spec.fetch)
+    sources, target = list(map(os.path.expanduser, spec.send)), os.path.expanduser(spec.fetch_to or ".")
+    entry.options.update(
+        (key, value) for key, value in (("send", sources), ("fetch_to", target)) if key in entry.options
+    )
+    on_hub = [("send", path) for path in sources] + [("fetch_to", target)] * bool(spec.fetch)
     for key, path in on_hub:
         if folder is None and not os.path.isabs(path):
             raise entry.refuse(
                 key, "through --hub, files are those of the hub's machine; give a whole path there"
             )
-    names = [os.path.basename(os.path.normpath(os.path.join(folder or "/", path))) for path in spec.send]
+    names = [os.path.basename(os.path.normpath(os.path.join(folder or "/", path))) for path in sources]
     if "" in names or len(set(names)) < len(names):
         raise entry.refuse(
             "send", "each file or folder needs a name of its own, as all land in the job's folder"
         )
-    for path in spec.send:
+    for path in sources:
         may_appear = spec.after or (entry.is_sweep and placeholders_in(path))
         if not may_appear and not os.path.exists(os.path.join(folder or "/", path)):
             raise entry.refuse("send", f"{path} does not exist")

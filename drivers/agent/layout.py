@@ -74,11 +74,12 @@ class AttemptLayout:
         self.job, self.attempt = split_token(token)
         self.values = sweep_values(spec, self.job, index, item)
         self._spec = spec
+        self._home: str = site["home"]
         self.log_stem = f"{site['root']}/logs/{self.job}.{self.attempt}"
         self.fresh_folder = folder is None and not spec.get("cwd")
         self.workdir = folder or f"{site.get('work') or site['root'] + '/work'}/{self.job}.{self.attempt}"
         if spec.get("cwd"):
-            self.workdir = os.path.join(folder or site["home"], self.fill(spec["cwd"]))
+            self.workdir = self._path(folder or self._home, spec["cwd"])
 
         self._given: dict[str, str] = site.get("paths", {})  # by an engine, for a job from outside
         self.workdir = self._given.get("workdir", self.workdir)
@@ -87,13 +88,19 @@ class AttemptLayout:
     def fill(self, text: str) -> str:
         return fill(text, self.values)
 
+    def _path(self, base: str, written: str) -> str:
+        """A file has no shell to expand `~`, and the hub's shell would not know the node's home."""
+        if written == "~" or written.startswith("~/"):
+            return self._home + self.fill(written[1:])
+        return os.path.join(base, self.fill(written))
+
     def argv(self) -> list[str]:
         command = self._spec["command"]
         return ["/bin/sh", "-c", "--", command] if isinstance(command, str) else [*map(self.fill, command)]
 
     def named_path(self, stream: str) -> str | None:
         named = self._spec.get(stream)
-        return os.path.join(self.workdir, self.fill(named)) if named else None
+        return self._path(self.workdir, named) if named else None
 
     def output_path(self, stream: str) -> str:
         if stream == "stderr" and self._spec.get("merge_stderr"):

@@ -1,0 +1,42 @@
+"""Puts a backup in place of a stopped hub's state."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+from jobdeck.console.errors import JobdeckError
+
+
+def restore(backup: str, folder: str) -> str | None:
+    """Returns where the earlier state has been moved, if there was any."""
+    try:
+        address = f"{Path(backup).absolute().as_uri()}?immutable=1"
+        with closing(sqlite3.connect(address, uri=True)) as copy:
+            marked = copy.execute("SELECT value FROM meta WHERE key = 'restored'").fetchone() == (1,)
+            if not marked or copy.execute("PRAGMA quick_check").fetchone() != ("ok",):
+                raise sqlite3.DatabaseError("it is damaged, or was not made by `jobdeck hub backup`")
+    except sqlite3.Error as error:
+        raise JobdeckError(f"{backup} is not a backup: {error}") from None
+    state, aside = f"{folder}/jobs.db", f"{folder}/jobs-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.db"
+    os.umask(0o077)
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with open(f"{folder}/hub.lock", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.copyfile(backup, f"{state}.new")
+            # A write-ahead log that stayed would be applied to the wrong file.
+            for suffix in ("", "-wal"):
+                if os.path.exists(state + suffix):
+                    os.rename(state + suffix, aside + suffix)
+            os.rename(f"{state}.new", state)
+    except BlockingIOError:
+        raise JobdeckError("a hub is using this state; stop it first") from None
+    except OSError as error:
+        raise JobdeckError(f"cannot restore into {folder}: {error.strerror}") from None
+    return aside if os.path.exists(aside) else None
