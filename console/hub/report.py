@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import CHUNK, Hub
@@ -15,6 +15,9 @@ from jobdeck.drivers.agent.frames import Message
 
 _MESSAGES_SHOWN = 20
 _MESSAGES_COUNTED = 10_000
+
+
+_Cell = tuple[int, int | None, str | None]  # a submit, a site, and an engine's own site
 
 
 class _Group:
@@ -44,6 +47,17 @@ class _Group:
         self.cpu_system += job.cpu_system or 0
         self.peak_memory = max(self.peak_memory, job.peak_memory or 0)
 
+    def merge(self, other: _Group) -> None:
+        self.states.update(other.states)
+        self.exits.update(other.exits)
+        self.messages.update(other.messages)
+        self.walls += other.walls
+        self.cpu_user += other.cpu_user
+        self.cpu_system += other.cpu_system
+        self.peak_memory = max(self.peak_memory, other.peak_memory)
+        self.first_start = min(self.first_start, other.first_start)
+        self.last_end = max(self.last_end, other.last_end)
+
     def to_message(self, code_names: dict[str, str]) -> Message:
         walls = sorted(self.walls)
         over = all(state in ENDED for state in self.states) and self.first_start <= self.last_end
@@ -68,36 +82,33 @@ class _Group:
         }
 
 
-def _engine_site(job: Job) -> str | None:
-    site: str | None = job.detail("engine", {}).get("site")
-    return site
-
-
-def _memberships(hub: Hub, job: Job) -> list[tuple[str, str | None]]:
-    submit = hub.store.submit(hub.store.spec(job.spec).submit)
-    groups: list[tuple[str, str | None]] = [
-        ("total", None),
-        ("batches", submit.batch and f"{submit.batch}@{submit.run}"),
-    ]
-    if site := _engine_site(job):
-        groups.append(("sites", site))
-    return [*groups, ("nodes", hub.store.site(job.site).node)] if job.site and not job.leased else groups
+def _keys(hub: Hub, cell: _Cell) -> list[tuple[str, str | None]]:
+    submit_id, site, engine_site = cell
+    submit = hub.store.submit(submit_id)
+    keys = [("total", None), ("batches", submit.batch and f"{submit.batch}@{submit.run}")]
+    return (
+        keys
+        + [("sites", engine_site)] * bool(engine_site)
+        + ([("nodes", hub.store.site(site).node)] if site else [])
+    )
 
 
 async def report(caller: Caller, selector: list[str]) -> Message:
     """Each job counts with its newest attempt. Jobs of no batch form the batch named null."""
     hub = caller.hub
-    groups: dict[tuple[str, str | None], _Group] = {}
-    of_kind: dict[tuple[object, ...], list[_Group]] = {}
+    cells: defaultdict[_Cell, _Group] = defaultdict(_Group)
     async for chunk in in_chunks(
         hub, require_targets(caller, selector or ["all"], outsiders=True), 4 * CHUNK
     ):
         for job, count in chunk:
-            kind = (job.spec, job.site, job.leased, _engine_site(job))
-            if kind not in of_kind:
-                of_kind[kind] = [groups.setdefault(key, _Group()) for key in _memberships(hub, job)]
-            for group in of_kind[kind]:
-                group.add(job, count)
+            engine_site = job.details and job.detail("engine", {}).get("site")
+            cells[hub.store.spec(job.spec).submit, None if job.leased else job.site, engine_site].add(
+                job, count
+            )
+    groups: defaultdict[tuple[str, str | None], _Group] = defaultdict(_Group)
+    for cell, part in cells.items():
+        for key in _keys(hub, cell):
+            groups[key].merge(part)
     names = {str(code): name for code, name in hub.config.exit_codes.items()}
     result: Message = {
         "total": groups.pop(("total", None)).to_message(names),
