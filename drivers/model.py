@@ -196,7 +196,8 @@ class Report(NamedTuple):
 
     The hub reads these keys of `details`: `engine` (shown as it is), `paths` (`workdir`, `stdout` and
     `stderr`, where jobdeck did not choose them), `marker` (an environment entry by which an agent on `host`
-    finds the processes), `read_only` (why no action can reach it), and `awaits_release` (an ended job of
+    finds the processes), `never_started` (it was cancelled in an engine's queue),
+    `read_only` (why no action can reach it), and `awaits_release` (an ended job of
     which `release` is to be passed on as `thaw`).
     """
 

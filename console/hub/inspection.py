@@ -91,7 +91,8 @@ async def read_once(
     never_opened = attempt.cause in ("launch", "input")  # a file under that name is somebody else's
     if (
         never_opened
-        or attempt.state in ("starting", "held")
+        or attempt.state in ("starting", "held", "queued")
+        or (attempt.state in ENDED and attempt.started_at is None and attempt.cause != "lost")
         or (stream == "stderr" and path == layout.output_path("stdout"))
     ):
         return answer

@@ -298,7 +298,10 @@ def _heard(job: Job, options: Message, event: Heard, now: float) -> Step:
     if report.cause == WAITED_TOO_LONG:
         return _given_up(job._replace(pending=None, grace=None, serial=0), options, now), ()
     if report.phase == "ended":
-        return _conclude(with_result(job, options, report), options, event, now)
+        ended = with_result(job, options, report)
+        if (report.details or {}).get("never_started"):
+            ended = ended._replace(started_at=None)
+        return _conclude(ended, options, event, now)
     if report.phase == "returned":
         back = _waiting(job, "held" if job.pending in ("hold", "evict") else "queued")
         back = back._replace(attempt=job.attempt - 1, give_up_at=job.give_up_at)
