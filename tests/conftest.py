@@ -6,7 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.harness import Deck
-from tests.rigs import LINKS, make_rig
+from tests.rigs import ENGINES, LINKS, make_rig
+from tests.servers.htcondor import Htcondor
+from tests.servers.slurm import Slurm
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -24,9 +26,10 @@ def pytest_runtest_makereport():
 
 
 @pytest.fixture
-def deck(tmp_path):
+def deck(request):
     """No config, and no hub until the first command."""
-    deck = Deck(tmp_path)
+    for_engine = request.node.get_closest_marker("engines")  # whose jobs may run as another user
+    deck = Deck(request.getfixturevalue("open_folder" if for_engine else "tmp_path"))
     yield deck
     deck.close()
 
@@ -61,11 +64,25 @@ def open_folder():
         yield Path(folder)
 
 
+@pytest.fixture(scope="session")
+def slurm_server():
+    with Slurm() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def htcondor_server():
+    with Htcondor() as server:
+        yield server
+
+
 @pytest.fixture(params=LINKS)
 def rig(request, deck):
-    """`deck` with one pool, `main`, of one node with 8 cpus, which is up."""
-    with make_rig(request.param, deck) as rig:
-        deck.configure(pools={"main": rig.pool(cpus=8)})
+    """`deck` with one pool, `main`, of one node with 8 cpus, which is up. `rigs.on` picks other kinds."""
+    kind, _, way = request.param.partition("+")
+    extras = (request.getfixturevalue(f"{kind}_server"), way == "ssh") if kind in ENGINES else ()
+    with make_rig(kind, deck, *extras) as rig:
+        deck.configure(pools={"main": rig.pool() if extras else rig.pool(cpus=8)})
         deck.cli("hub", "start")
         deck.node_reaches(rig.node, "up")
         yield rig

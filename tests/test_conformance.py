@@ -1,4 +1,4 @@
-"""What every link must do alike."""
+"""What every link and engine must do alike. An engine has no agent, and tracks processes in its own way."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.harness import eventually, is_alive, kill_outright, numbers_in
+from tests.rigs import ENGINES, ENGINES_OVER_SSH, LINKS, on
 
 ESCAPE_ARTIST = """
 trap '' TERM
@@ -15,17 +16,10 @@ sh -c 'while :; do sleep 1000 & echo $! >> "$0"; sleep 0.05; done' "$1" &
 echo $$ >> "$1"
 wait
 """
-COUNTER = """
-import pathlib, sys, time
-ticks, stop = map(pathlib.Path, sys.argv[1:])
-while not stop.exists():
-    with ticks.open("a") as file:
-        file.write(".")
-    time.sleep(0.005)
-print("finished")
-"""
+COUNTER = 'until [ -e "$1" ]; do printf . >> "$0"; sleep 0.005; done; echo finished'
 
 
+@on(*LINKS, *ENGINES, *ENGINES_OVER_SSH)
 def test_results_are_true(deck, rig):
     commands = ["echo out; echo err >&2", "exit 3", "kill -SEGV $$", "cat"]
     done = [deck.finish(job) for job in [deck.shell(command) for command in commands]]
@@ -35,20 +29,24 @@ def test_results_are_true(deck, rig):
         ("failed", "signal", None, "SIGSEGV"),
         ("succeeded", "exit", 0, None),  # stdin is /dev/null
     ]
-    assert {job["node"] for job in done} == {rig.node}
+    assert {job["node"] for job in done} == {getattr(rig, "machine", rig.node)}
     assert (deck.output(1), deck.output(1, "--stderr")) == ("out\n", "err\n")
 
 
+@on(*LINKS, *ENGINES)
 def test_a_launch_that_fails_says_why(deck, rig):
     missing = deck.cli("run", "--follow", "--", "no-such-program", "x", code=127)
     assert "no-such-program" in missing.stderr
     job = deck.job(1)
     assert (job["state"], job["cause"], job["exit_code"]) == ("failed", "launch", None)
     assert job["reason"] == "program not found: no-such-program"
+    if rig.pool()["driver"] == "htcondor":  # which refuses --cwd
+        return
     job = deck.finish(deck.run("--cwd", "/no/such/folder", "--", "true"))
     assert job["cause"] == "launch" and "/no/such/folder" in job["reason"]
 
 
+@on(*LINKS, *ENGINES, *ENGINES_OVER_SSH)
 def test_arguments_and_output_pass_byte_for_byte(deck, rig):
     words = [
         b"",
@@ -65,6 +63,7 @@ def test_arguments_and_output_pass_byte_for_byte(deck, rig):
     assert done.stdout == b"".join(word + b"\0" for word in words)
 
 
+@on(*LINKS, "slurm+ssh", "htcondor")
 def test_a_large_log_comes_back_whole(deck, rig):
     deck.finish(job := deck.run("--", "seq", "400000"))
     assert deck.output(job) == "".join(f"{number}\n" for number in range(1, 400001))
@@ -80,16 +79,20 @@ def test_kill_leaves_nothing(deck, rig):
     assert (deck.job(job)["cause"], deck.job(job)["signal"]) == ("operator", "SIGKILL")
 
 
+@on(*LINKS, *ENGINES)
 def test_a_frozen_job_stands_still_and_then_finishes(deck, rig):
     ticks, stop, beside = (deck.folder / name for name in ("ticks", "stop", "beside"))
-    job = deck.run("--", "sh", "-c", '"$@" | cat', "sh", sys.executable, "-c", COUNTER, ticks, stop)
+    job = deck.run("--", "sh", "-c", '"$@" | cat', "sh", "sh", "-c", COUNTER, ticks, stop)
     eventually(ticks.exists)
     assert deck.cli("hold", job).stdout == f"job {job}: frozen\n"
+    if rig.pool()["driver"] in ENGINES:  # which say so before the signal has landed
+        eventually(lambda: rig.states_of(ticks) == {"stopped"})
+    else:
+        assert {process["state"] for process in deck.json("tree", job)} == {"stopped"}
     frozen_at = ticks.stat().st_size
-    other = deck.run("--", sys.executable, "-c", COUNTER, beside, stop)
+    other = deck.run("--", "sh", "-c", COUNTER, beside, stop)
     eventually(lambda: beside.exists() and beside.stat().st_size > 30)
     assert ticks.stat().st_size == frozen_at
-    assert {process["state"] for process in deck.json("tree", job)} == {"stopped"}
     stop.touch()
     deck.cli("release", job)
     deck.cli("wait", job, other)
@@ -115,6 +118,7 @@ def test_the_tree_is_exact_and_sampled(deck, rig):
     assert len(deck.json("tree", job)) == 4  # the last sample outlives the job
 
 
+@on(*LINKS, *ENGINES)
 def test_retry_keeps_the_id_and_earlier_attempts(deck, rig):
     job = deck.shell('echo "try $JOBDECK_ATTEMPT of $JOBDECK_JOB_ID"; [ $JOBDECK_ATTEMPT = 2 ]')
     deck.cli("wait", job, code=1)
@@ -124,12 +128,15 @@ def test_retry_keeps_the_id_and_earlier_attempts(deck, rig):
     assert (deck.output(job, "--attempt", "1"), deck.output(job)) == ("try 1 of 1\n", "try 2 of 1\n")
 
 
+@on(*LINKS, *ENGINES, *ENGINES_OVER_SSH)
 def test_folder_and_environment_travel_together(deck, rig):
     script = 'echo "$PWD ${FROM_SUBMITTER-unset} $ADDED ${DISPLAY-unset}"'
     inherited = {"FROM_SUBMITTER": "inherited-value", "DISPLAY": ":9"}
     shown = deck.cli("run", "--follow", "--env", "ADDED=a=b", "--shell", script, env=inherited).stdout
     job = deck.job(1)
-    if rig.pool()["driver"] == "local":
+    if rig.pool()["driver"] == "htcondor":  # in a folder on the execute machine
+        assert shown.startswith(f"{rig.server.folder}/execute/") and shown.endswith(" unset a=b unset\n")
+    elif rig.pool()["driver"] in ("local", "slurm") and "host" not in rig.pool():
         assert shown == f"{deck.work} inherited-value a=b unset\n"
     else:
         assert shown == f"{job['workdir']} unset a=b unset\n"

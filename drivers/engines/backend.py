@@ -61,9 +61,10 @@ class Event(NamedTuple):
 class Survey:
     """The answer to one poll.
 
-    A report's `details` are merged into its job's. A job that the engine does not know of gets no report, or
-    the phase `returned` if it is safe to submit it at once. A report may also name a token that was not asked
-    about, if this hub and this pool submitted it and it has not ended: it is a superseded attempt.
+    A report's `details` are merged into its job's; `deadline` there is when the engine will end it. A job
+    that the engine does not know of gets no report, or the phase `returned` if it is safe to submit it at
+    once. A report may also name a token that was not asked about, if this hub and this pool submitted it
+    and it has not ended: it is a superseded attempt.
     """
 
     reports: list[Report] = field(default_factory=list)

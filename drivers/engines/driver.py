@@ -159,28 +159,32 @@ class EngineDriver:
             if time.monotonic() - began > self._options.poll_interval:  # orders and polls get their turn
                 self._wake.set()
                 return
-            size = self._backend.largest_array
-            for start in range(0, len(jobs), size):
-                if array := [job for job in jobs[start : start + size] if job.is_ready]:
-                    await self._submit_array(array)
+            try:
+                size = self._backend.largest_array
+                for start in range(0, len(jobs), size):
+                    if array := [job for job in jobs[start : start + size] if job.is_ready]:
+                        await self._submit_array(array)
+            except NoRoom as error:
+                for job in jobs:
+                    if job.is_ready:
+                        job.wait_for_room(str(error), time.monotonic() + self._options.poll_interval)
 
     async def _submit_array(self, jobs: list[Tracked]) -> None:
-        refusal = None
         for job in jobs:
             job.in_doubt = True
         try:
             await self._backend.submit(jobs)
-        except (Rejected, NoRoom) as error:
-            refusal = error
-        for job in jobs:
-            if job.id:
+        except Rejected as error:
+            for job in jobs:
+                job.rejection = None if job.id else str(error)
+        except NoRoom:
+            for job in jobs:
                 job.in_doubt = False
-                job.submitted()
-            elif isinstance(refusal, NoRoom):
-                job.in_doubt = False
-                job.wait_for_room(str(refusal), time.monotonic() + self._options.poll_interval)
-            elif refusal:
-                job.rejection = str(refusal)
+            raise
+        finally:
+            for job in jobs:
+                if job.id:
+                    job.submitted()
 
     async def _poll(self) -> None:
         asked = [job for job in self._jobs.values() if not (job.is_unsent or job.is_over)]

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+import shlex
+from dataclasses import dataclass, field
 
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.model import Duration, Positive
 from jobdeck.drivers.protocol import PoolOptions, Unsupported
+from jobdeck.drivers.ssh.options import SshAccess, check_host
 
 _SHORTEST_INTERVAL = 0.1
 
@@ -29,3 +32,56 @@ def refuse_options(spec: Message, refusals: dict[str, str]) -> None:
     for key, text in refusals.items():
         if key in spec:
             raise Unsupported(key, text)
+
+
+def is_shell_name(name: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubmitHostOptions(EngineOptions, SshAccess):
+    """For an engine that is driven through its command line."""
+
+    host: str | None = None
+    shell: str | list[str] = "sh"  # what starts a POSIX shell there that finds the engine's commands
+    work_root: str | None = None  # a path there, so it is not expanded here
+    outside_jobs: bool = True
+    engine: dict[str, str] = field(default_factory=dict)  # defaults for each job's `engine`
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_access()
+        if self.host is not None:
+            check_host(self.host)
+        if not self.shell_argv():
+            raise ValueError("shell is empty; write `shell: bash -l`, or leave it out")
+        if self.work_root is not None and not self.work_root.startswith(("/", "~/")):
+            raise ValueError("work_root must start with / or ~/")
+        for key, value in self.raw_defaults().items():
+            if objection := self.object_to(key, value):
+                raise ValueError(f"engine: {objection}")
+
+    def shell_argv(self) -> list[str]:
+        return shlex.split(self.shell) if isinstance(self.shell, str) else self.shell
+
+    def raw_defaults(self) -> dict[str, str]:
+        return self.engine
+
+    def object_to(self, key: str, value: str) -> str | None:
+        """Why this raw option cannot be passed on."""
+        raise NotImplementedError
+
+    def prepare(self, spec: Message) -> Message:
+        for key, value in spec.get("engine", {}).items():
+            if objection := self.object_to(key, value):
+                raise Unsupported("engine", objection)
+        for name in spec.get("env", ()):
+            if not is_shell_name(name):
+                raise Unsupported(
+                    "env", f"a shell cannot set {name!r}; start the command with `env {name}=...`"
+                )
+        raw = {**self.raw_defaults(), **spec.get("engine", {})}
+        return {**spec, "engine": raw} if raw else spec
+
+    def shell_command(self, node: str) -> list[str]:
+        return [*self.ssh_argv(), "-t", "-o", "RemoteCommand=none", self.host] if self.host else []

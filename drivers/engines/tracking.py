@@ -5,6 +5,7 @@ No I/O and no clock. `now` is the hub's time of day.
 
 from __future__ import annotations
 
+import time
 from copy import deepcopy
 
 from jobdeck.drivers.agent.frames import Message
@@ -16,6 +17,7 @@ from jobdeck.drivers.units import format_duration
 _REPEAT_SECONDS = 10.0  # an action that has shown no effect is then tried again
 _TIMEOUT_GRACE = 10.0
 _CLOCK_STEP = 1.0  # engines give whole seconds
+_WAITING = ("queued", "held")
 _STEPS: dict[str, dict[str, Action]] = {
     "freeze": {"queued": "hold", "running": "freeze"},
     "thaw": {"held": "release", "frozen": "thaw"},
@@ -86,12 +88,15 @@ class Tracked(EngineJob):
         self.details.update(report.details or {})
         self.in_doubt, self.rejection = False, None
         unchanged = report.phase == self.status.phase
-        self.status = report._replace(token=self.token, details=None)
+        report = report._replace(token=self.token, details=None)
         if report.phase == "ended":
-            self._end(self.status, now)
+            self._end(report, now)
             return
+        self.status = report
         if report.phase in ("running", "frozen") and report.started_at is None:
             self.status = self.status._replace(started_at=self.details.setdefault("limit_from", now))
+        if report.phase == "frozen" and not report.reason:
+            self.status = self.status._replace(reason=self._deadline_warning())
         if not unchanged:
             self._refusal = None
         elif self._error and self._goal == "end":
@@ -103,19 +108,21 @@ class Tracked(EngineJob):
     def miss(self, now: float, patience: float, title: str) -> None:
         """The engine answered, and does not know of it."""
         self._absent_since = self._absent_since or now
-        if not self.rejection and now - self._absent_since < patience:
+        # An engine may drop all trace of a job that is cancelled while it waits.
+        cancelled = self._goal == "end" and self._tried and not self._error and self.status.phase in _WAITING
+        if not (self.rejection or cancelled) and now - self._absent_since < patience:
             return
         self._absent_since = None
         if self.id is None:
             self._never_arrived(now)
-        elif "ending" in self.details:  # an engine may drop a job that is cancelled while it waits
+        elif "ending" in self.details:
             self._end(Report(self.token, "ended"), now)
         else:
             reason = f"{title} no longer knows of job {self.id}, and no result was recorded"
             self._end(Report(self.token, "ended", cause="lost", reason=reason), now)
 
     def submitted(self) -> None:
-        self.status = Report(self.token, "queued")
+        self.status, self.in_doubt = Report(self.token, "queued"), False
 
     def wait_for_room(self, reason: str, retry_at: float) -> None:
         self.status, self.retry_at = Report(self.token, "queued", reason=reason), retry_at
@@ -199,6 +206,15 @@ class Tracked(EngineJob):
                     reason="; ".join(filter(None, (words, self.status.reason)))
                 )
 
+    def _deadline_warning(self) -> str | None:
+        spec, deadlines = self.launch.spec, [self.details.get("deadline")]
+        if "timeout" in spec and spec.get("on_timeout") != "hold" and self.status.started_at:
+            deadlines.append(self.status.started_at + spec["timeout"])
+        if not any(deadlines):
+            return None
+        when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(min(filter(None, deadlines))))
+        return f"its time limit keeps counting, and ends it at {when}"
+
     def _never_arrived(self, now: float) -> None:
         self.in_doubt = False
         if self.rejection:
@@ -210,10 +226,12 @@ class Tracked(EngineJob):
         ending = self.details.pop("ending", None)
         if ending and (report.cause == "operator" or ended_at >= ending["at"] - _CLOCK_STEP):
             report = report._replace(cause=ending["cause"], reason=ending["reason"])
+        if report.cause == "operator" and not report.started_at and self.status.phase in _WAITING:
+            self.details["never_started"] = True
         recording = self.chart.recording
         self._order = self._refusal = None
         self.status = report._replace(
-            started_at=min(report.started_at or ended_at, ended_at),
+            started_at=min(report.started_at or self.status.started_at or ended_at, ended_at),
             ended_at=ended_at,
             peak_memory=report.peak_memory or self.chart.peak_memory or None,
             recording=recording.compress() if recording.samples else None,

@@ -4,12 +4,28 @@ A rig is a context manager made from a `Deck`, and keeps all its files under `de
 - `node`, the node's name;
 - `pool(**options)`, its entry for the config;
 - `cut()`, which breaks the link once, as a real fault would, and lets it come back by itself.
+
+An engine's rig also takes its server, and whether to reach it through SSH; see `engine.EngineRig`.
 """
 
 from importlib import import_module
 
+import pytest
+
 LINKS = ("local", "ssh", "redis")
+ENGINES = ("slurm", "htcondor")
+ENGINES_OVER_SSH = ("slurm+ssh", "htcondor+ssh")
 
 
-def make_rig(link, deck):
-    return import_module(f"tests.rigs.{link}").Rig(deck)
+def make_rig(kind, deck, *extras):
+    return import_module(f"tests.rigs.{kind}").Rig(deck, *extras)
+
+
+def on(*kinds):
+    """Runs a test with each of these as its `rig`."""
+
+    def marks(kind):
+        return [pytest.mark.engines, pytest.mark.xdist_group(kind)] if kind in ENGINES else []
+
+    params = [pytest.param(kind, marks=marks(kind.partition("+")[0])) for kind in kinds]
+    return pytest.mark.parametrize("rig", params, indirect=True)

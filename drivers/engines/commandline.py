@@ -1,0 +1,218 @@
+"""What HTCondor and Slurm have in common: commands on a submit host, and a wrapper that keeps a record."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from shlex import quote
+
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.agent.layout import TOKEN_VARIABLE
+from jobdeck.drivers.engines import host_files, results, wrapper
+from jobdeck.drivers.engines.arrays import ARRIVED_AFTER_ALL, Array, Arrays, layout_of
+from jobdeck.drivers.engines.backend import Action, EngineJob, NoRoom, Rejected, Survey
+from jobdeck.drivers.engines.host import SubmitHost
+from jobdeck.drivers.engines.options import SubmitHostOptions
+from jobdeck.drivers.engines.record import Record
+from jobdeck.drivers.engines.shell import Outcome
+from jobdeck.drivers.model import Launch, Report
+from jobdeck.drivers.protocol import Capability, Finding, LinkDown, Log, NodeInfo, PoolContext, Workplace
+
+_NO_BOUND = 1 << 60  # the engine says what it cannot fit
+_NOT_FOUND = "is not on the PATH there; give the pool a shell that finds it, such as `shell: bash -l`"
+_CLOCK_TOLERANCE = 2.0
+_LARGEST_ARRAY = 1000  # Slurm's default limit
+
+
+class CommandLineBackend(ABC):
+    title: str
+    programs: tuple[str, ...]
+    version_command: str
+    outage: re.Pattern[str]  # in the complaint of a command that got no clear answer
+    no_room: re.Pattern[str]  # in that of a submit that may work later
+    actions: frozenset[Action]
+    capabilities: frozenset[Capability] = frozenset({"freeze"})
+    sandboxed = False
+    relays_signals = False
+
+    def __init__(self, options: SubmitHostOptions, context: PoolContext) -> None:
+        self.largest_array = _LARGEST_ARRAY
+        self.patience = max(12 * options.poll_interval, 5.0)
+        self.host = SubmitHost(options, context)
+        self.arrays = Arrays(context.hub_id, context.name)
+        self.skew = 0.0  # by which the submit host's clock is ahead
+        self._options = options
+        self._context = context
+        self._site: Message = {"root": self.arrays.root, "home": "HOME"}
+        self._unacknowledged: set[str] = set()
+
+    @abstractmethod
+    def submission(self, array: Array) -> tuple[dict[str, str], str]:
+        """Files for the array's folder, and the command to run there."""
+
+    @abstractmethod
+    def ids_in(self, output: str, size: int) -> list[str]:
+        """Empty if the submit command printed none."""
+
+    @abstractmethod
+    async def look(self, jobs: Sequence[EngineJob]) -> Survey:
+        """What the engine's queue says, with times on the submit host's clock."""
+
+    @abstractmethod
+    async def recall(self, jobs: Sequence[tuple[EngineJob, Record | None]]) -> list[Report]:
+        """The results of jobs that have left the queue without a whole record."""
+
+    @abstractmethod
+    def commands_for(self, action: Action, jobs: Sequence[EngineJob]) -> list[str]: ...
+
+    async def query(self, script: str) -> Outcome:
+        outcome = await self.host.control.run(script)
+        if outcome.status:
+            raise LinkDown(f"{self.title} does not answer: {outcome.complaint}")
+        return outcome
+
+    async def describe(self) -> NodeInfo:
+        await self.host.connect()
+        script = f"""for program in {" ".join(self.programs)}; do
+                command -v $program >/dev/null || {{ echo "$program" {quote(_NOT_FOUND)} >&2; exit 1; }}
+            done
+            root={self._root_expression()}/engines/{self._context.hub_id}-{self._context.name}
+            mkdir -p "$root/logs" "$root/work" && cd "$root" || exit
+            printf '%s\\n' "$root" "$HOME" "$(uname -n)" "$({self.version_command} | head -n 1)" "$(date +%s)"
+            {self.arrays.take_over()}"""
+        asked_at = time.time()
+        outcome = await self.host.control.run(script)
+        if outcome.status:
+            raise LinkDown(f"the submit host cannot be used: {outcome.complaint}")
+        root, home, hostname, version, clock, *listing = os.fsdecode(outcome.stdout).splitlines()
+        if not re.fullmatch(r"/[\w./@+-]+", root):  # it goes into submit files and file name patterns
+            raise LinkDown(
+                f"an engine would misread the path {root!r}; set work_root to one of letters and digits"
+            )
+        skew = int(clock) - min(max(int(clock), asked_at), time.time())
+        self.skew = skew if abs(skew) > _CLOCK_TOLERANCE else 0.0
+        self.arrays.load(root, listing)
+        self._site = {"root": root, "home": home}
+        facts = {"hostname": hostname, "version": version}
+        return NodeInfo(_NO_BOUND, _NO_BOUND, "engine", self._site, facts, None, _NO_BOUND)
+
+    def _root_expression(self) -> str:
+        chosen = self._options.work_root or (None if self._options.host else str(self._context.state_folder))
+        if chosen is None:
+            return '"${XDG_STATE_HOME:-$HOME/.local/state}"/jobdeck'
+        return f'"$HOME"{quote(chosen[1:])}' if chosen.startswith("~/") else quote(chosen)
+
+    def _files_and_command(self, array: Array, redacted: bool) -> tuple[dict[str, str], str]:
+        files, command = self.submission(array)
+        return {**files, "run": wrapper.script(array, self.sandboxed, self.relays_signals, redacted)}, command
+
+    def preview(self, launch: Launch, count: int) -> str:
+        array = self.arrays.plan(
+            [(launch, layout_of(launch, self._site))], min(count, self.largest_array), "XXXXXX"
+        )
+        files, command = self._files_and_command(array, redacted=True)
+        parts = [f"cd {array.folder}\n{command}\n", *(f"--- {name}\n{text}" for name, text in files.items())]
+        return "".join([*parts, "--- `run` has such a branch for each job of the array\n" * (count > 1)])
+
+    async def submit(self, jobs: Sequence[EngineJob]) -> None:
+        planned = [(job.launch, layout_of(job.launch, self._site)) for job in jobs]
+        array = self.arrays.plan(planned, len(jobs), os.urandom(3).hex())
+        files, command = self._files_and_command(array, redacted=False)
+        folders = [layout.workdir for _, layout in planned if self.sandboxed]
+        lines = [self.arrays.begin(array, files), *host_files.commands("mkdir -p", folders), command]
+        outcome = await self.host.control.run("\n".join(lines))
+        ids = self.ids_in(outcome.text, len(jobs))
+        for task, (job, engine_id) in enumerate(zip(jobs, ids, strict=False)):
+            job.details.update(self._identity(job.token, array.folder, task), engine={"id": engine_id})
+        if ids:
+            self.largest_array = min(2 * self.largest_array, _LARGEST_ARRAY)
+        elif outcome.status in (0, ARRIVED_AFTER_ALL) or outcome.status > 128 or self._is_outage(outcome):
+            raise LinkDown(f"{self.title} gave no clear answer to a submit: {outcome.complaint}")
+        elif self.no_room.search(outcome.complaint):
+            self.largest_array = max(1, len(jobs) // 2)
+            raise NoRoom(f"{self.title} takes no more jobs for now: {outcome.complaint}")
+        else:
+            raise Rejected(f"{self.title} refused it: {outcome.complaint}")
+
+    def _is_outage(self, outcome: Outcome) -> bool:
+        return bool(self.outage.search((outcome.stdout + outcome.stderr).decode(errors="replace")))
+
+    def _identity(self, token: str, folder: str, task: int) -> Message:
+        return {"array": folder, "task": task, "site": self._site, "marker": f"{TOKEN_VARIABLE}={token}"}
+
+    async def act(self, action: Action, jobs: Sequence[EngineJob]) -> None:
+        lines = [f"{command} || status=1" for command in self.commands_for(action, jobs)]
+        outcome = await self.host.control.run("\n".join(["status=0", *lines, "exit $status"]))
+        if outcome.status:
+            raise (LinkDown if self._is_outage(outcome) else Rejected)(f"{self.title}: {outcome.complaint}")
+
+    async def poll(self, jobs: Sequence[EngineJob]) -> Survey:
+        unsent = []
+        for job in jobs:
+            if job.id is None and (place := self.arrays.place_of(job.token)):
+                job.details.update(self._identity(job.token, *place))
+            elif job.id is None:
+                unsent.append(Report(job.token, "returned"))
+        sent = [job for job in jobs if job.id or self.arrays.place_of(job.token)]
+        survey = await self.look(sent)
+        reports = {report.token: report for report in survey.reports}
+        await results.complete(self.host.control, sent, reports, self.recall, self.patience)
+        ended = [job for job in sent if job.token in reports and reports[job.token].phase == "ended"]
+        self._unacknowledged.update(job.token for job in ended)
+        unused = self.arrays.unused({*(job.token for job in sent), *reports, *self._unacknowledged})
+        await results.tidy(self.host.control, ended, reports, unused)
+        for folder in unused:
+            self.arrays.drop(folder)
+        survey.reports = [*unsent, *map(self._on_hub_clock, reports.values())]
+        wanted = survey.outsiders if self._options.outside_jobs else ()
+        survey.outsiders = [(outsider, self._on_hub_clock(report)) for outsider, report in wanted]
+        survey.events = [event._replace(at=event.at and event.at - self.skew) for event in survey.events]
+        return survey
+
+    def _on_hub_clock(self, report: Report) -> Report:
+        started_at, ended_at = (
+            moment and moment - self.skew for moment in (report.started_at, report.ended_at)
+        )
+        return report._replace(started_at=started_at, ended_at=ended_at)
+
+    def forget(self, jobs: Sequence[EngineJob]) -> None:
+        self._unacknowledged.difference_update(job.token for job in jobs)
+
+    def reconnect(self) -> None:
+        self.host.forget_refusal()
+
+    async def close(self) -> None:
+        await self.host.close()
+
+    async def read_output(self, log: Log, offset: int, size: int) -> Message:
+        return await host_files.read_output(self.host, log, offset, size)
+
+    async def send_files(self, place: Workplace, sources: list[tuple[str, str]]) -> None:
+        await host_files.send(self.host, place, sources)
+
+    async def fetch_files(self, place: Workplace, names: list[str], target: str) -> None:
+        await host_files.fetch(self.host, place, names, target)
+
+    async def remove_files(self, files: list[str], folders: list[str]) -> None:
+        await host_files.remove(self.host, files, folders)
+
+    async def check(self, info: NodeInfo) -> list[Finding]:
+        tools = "awk cat chmod date find head ls mkdir mv rm rmdir tail tar uname wc"
+        lacking = await self.host.reader.run(
+            f"for tool in {tools}; do command -v $tool >/dev/null || echo $tool; done"
+        )
+        findings = [Finding("engine", info.facts["version"]), Finding("folder", info.site["root"])]
+        if missing := ", ".join(lacking.text.split()):
+            findings.append(Finding("tools", f"the submit host lacks {missing}", "install them there"))
+        if self.skew:
+            findings.append(
+                Finding("clock", f"{self.skew:+.0f}s from the hub's", "run `timedatectl set-ntp true` there")
+            )
+        claims_shared = self._options.host and self._options.shared_filesystem
+        if claims_shared and not await host_files.sees(self.host, self._context.state_folder):
+            fix = "set shared_filesystem: false, unless you submit only from folders that it does see"
+            findings.append(Finding("home", "not shared, though the pool says shared_filesystem", fix))
+        return findings

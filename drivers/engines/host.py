@@ -1,0 +1,137 @@
+"""The machine on which an engine's commands run: the hub's own, or one behind an SSH connection."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shlex
+import signal
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from dataclasses import replace
+from typing import cast
+
+from jobdeck.drivers.engines.options import SubmitHostOptions
+from jobdeck.drivers.engines.shell import Shell
+from jobdeck.drivers.local.link import _login_environment
+from jobdeck.drivers.protocol import LinkDown, Listener, PoolContext, Question
+from jobdeck.drivers.ssh.remote import Connection, Process, Refused, Unreachable
+
+_SILENCE = 30.0
+_TRANSFERS_AT_ONCE = 4  # by default, sshd allows ten sessions on a connection
+
+
+class _Asker:
+    """A dialer asks in the name of the host, but the node that the operator knows is the pool."""
+
+    def __init__(self, context: PoolContext) -> None:
+        self._listener = context.listener
+        self._pool = context.name
+
+    def node_connecting(self, node: str, reason: str | None = None) -> None:
+        self._listener.node_connecting(self._pool, reason)
+
+    async def ask_operator(self, question: Question) -> str:
+        text = question.text.replace(f"trust {question.node}`", f"trust {self._pool}`")
+        return await self._listener.ask_operator(Question(self._pool, question.kind, text))
+
+
+def _asking_as_pool(context: PoolContext) -> PoolContext:
+    return replace(context, listener=cast(Listener, _Asker(context)))
+
+
+class SubmitHost:
+    """Logs and transfers have shells of their own, so that they never delay a kill."""
+
+    def __init__(self, options: SubmitHostOptions, context: PoolContext) -> None:
+        self.control = Shell(self._start)
+        self.reader = Shell(self._start)
+        self._host = options.host
+        self._argv = options.shell_argv()
+        self._pool = context.name
+        self._dialer = options.dialer(_asking_as_pool(context), _SILENCE) if options.host else None
+        self._connection: Connection | None = None
+        self._connected = AsyncExitStack()
+        self._refusal: str | None = None
+        self._transfers = asyncio.Semaphore(_TRANSFERS_AT_ONCE)
+
+    async def connect(self) -> None:
+        """A connection that still works is kept."""
+        if not (self._dialer and self._host):
+            return
+        if self._connection:
+            with suppress(LinkDown):
+                await self.control.run(":")
+                return
+            await self._disconnect()
+        if self._refusal:
+            raise LinkDown(self._refusal)
+        try:
+            self._connection = await self._connected.enter_async_context(self._dialer.connect(self._host))
+        except Unreachable as error:
+            raise self._down(error) from None
+
+    def _down(self, error: Unreachable) -> LinkDown:
+        if isinstance(error, Refused):  # more tries could get the hub's address banned
+            self._refusal = f"{self._host}: {error}; then run `jobdeck node trust {self._pool}`"
+        return LinkDown(self._refusal or f"{self._host}: {error}")
+
+    def forget_refusal(self) -> None:
+        self._refusal = None
+        if self._dialer:
+            self._dialer.forget_refusals()
+
+    async def _disconnect(self) -> None:
+        self._connection = None
+        self.control.close()
+        await self._connected.aclose()
+
+    async def close(self) -> None:
+        self.reader.close()
+        await self._disconnect()
+        if self._dialer:
+            self._dialer.close()
+
+    @asynccontextmanager
+    async def spare_shell(self) -> AsyncIterator[Shell]:
+        async with self._transfers:
+            with closing(Shell(self._start)) as shell:
+                yield shell
+
+    async def _start(self) -> Process:
+        if not self._host:
+            return await _start_here(self._argv)
+        if self._refusal or not self._connection:
+            raise LinkDown(self._refusal or f"{self._host} is out of reach")
+        try:
+            return await self._connection.start(f"exec {shlex.join(self._argv)}")
+        except Unreachable as error:
+            raise self._down(error) from None
+
+
+async def _start_here(argv: list[str]) -> Process:
+    pipe, merged = asyncio.subprocess.PIPE, asyncio.subprocess.STDOUT
+    try:
+        child = await asyncio.create_subprocess_exec(
+            *argv,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=merged,
+            cwd="/",
+            env=_login_environment(),
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise LinkDown(f"cannot run {argv[0]}: {error.strerror}; check the pool's `shell:`") from None
+    assert child.stdin and child.stdout
+    stdin = child.stdin
+
+    def close() -> None:
+        stdin.close()
+        if child.returncode is None:
+            with suppress(OSError):
+                os.killpg(child.pid, signal.SIGKILL)
+
+    process = Process()
+    process.stdout, process.send, process.close = child.stdout, stdin.write, close
+    return process

@@ -1,0 +1,135 @@
+"""Reads, moves and removes files on a submit host, with nothing there but the usual tools."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from shlex import quote
+from typing import IO
+
+from jobdeck.drivers.agent.frames import Message, pack
+from jobdeck.drivers.agent.questions import MAX_READ
+from jobdeck.drivers.agent.transfer import PIECE, Sink, Source, TransferError, explain
+from jobdeck.drivers.engines.host import SubmitHost
+from jobdeck.drivers.engines.shell import Outcome
+from jobdeck.drivers.protocol import DriverError, Log, Workplace
+
+_WORDS_A_COMMAND = 500
+
+
+def commands(program: str, words: Iterable[str]) -> list[str]:
+    """As many calls of the program as it takes to pass all the words."""
+    quoted = [quote(word) for word in words]
+    starts = range(0, len(quoted), _WORDS_A_COMMAND)
+    return [" ".join([program, *quoted[start : start + _WORDS_A_COMMAND]]) for start in starts]
+
+
+def _checked(outcome: Outcome) -> Outcome:
+    if outcome.status:
+        raise DriverError(outcome.complaint)
+    return outcome
+
+
+async def read_output(host: SubmitHost, log: Log, offset: int, size: int) -> Message:
+    script = f"""file={quote(log.path)} total=0 offset={offset}
+        if [ -f "$file" ]; then total=$(wc -c <"$file") || exit; fi
+        total=$((total > {log.start} ? total - {log.start} : 0))
+        offset=$((offset < 0 ? total + offset : offset))
+        offset=$((offset < 0 ? 0 : offset > total ? total : offset))
+        size=$((total - offset < {min(size, MAX_READ)} ? total - offset : {min(size, MAX_READ)}))
+        echo "$offset $total"
+        [ "$size" = 0 ] || tail -c "+$(({log.start} + offset + 1))" "$file" | head -c "$size" """
+    # A viewer that is closed must not take the shell down with it.
+    reading = asyncio.ensure_future(host.reader.run(script))
+    reading.add_done_callback(lambda done: done.cancelled() or done.exception())
+    head, _, blob = _checked(await asyncio.shield(reading)).stdout.partition(b"\n")
+    offset, total = map(int, head.split())
+    return {"offset": offset, "size": total, "blob": blob}
+
+
+async def remove(host: SubmitHost, files: list[str], folders: list[str]) -> None:
+    async with host.spare_shell() as shell:
+        _checked(
+            await shell.run("\n".join(["set -e", *commands("rm -f", files), *commands("rm -rf", folders)]))
+        )
+
+
+async def sees(host: SubmitHost, folder: Path) -> bool:
+    """Whether the submit host has this folder of the hub's machine too."""
+    with tempfile.NamedTemporaryFile(prefix="doctor-", dir=folder) as marker:
+        return (await host.reader.run(f"[ -e {quote(marker.name)} ]")).status == 0
+
+
+async def send(host: SubmitHost, place: Workplace, sources: list[tuple[str, str]]) -> None:
+    if not sources:
+        return
+    folder = quote(place.folder)
+    async with host.spare_shell() as shell:
+        try:
+            with tempfile.TemporaryFile() as archive:
+                await asyncio.to_thread(_archive, sources, archive)
+                _checked(await shell.feed(f"mkdir -p {folder} && cd {folder} && tar -xpof -", archive))
+        except OSError as error:
+            raise DriverError(explain(error)) from None
+
+
+def _archive(sources: list[tuple[str, str]], archive: IO[bytes]) -> None:
+    with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
+        for path, name in sources:
+            tar.add(os.path.realpath(path), name)
+    archive.seek(0)
+
+
+async def fetch(host: SubmitHost, place: Workplace, names: list[str], target: str) -> None:
+    # One archive after another. A link that is named is followed, and one within a folder is not.
+    script = f"""cd {quote(place.folder)} || exit
+        for name in {" ".join(quote(f"./{name}") for name in names)}; do
+            if [ -d "$name" ]; then tar -cf - "$name/."; else tar -chf - "$name"; fi || exit
+        done"""
+    async with host.spare_shell() as shell:
+        try:
+            with tempfile.TemporaryFile() as archive:
+                _checked(await shell.run(script, archive))
+                await asyncio.to_thread(_unpack, archive, target, names, place.token)
+        except OSError as error:
+            raise DriverError(explain(error)) from None
+        except (tarfile.TarError, KeyError) as error:
+            raise DriverError(f"the submit host's tar wrote a bad archive: {error}") from None
+
+
+def _unpack(archive: IO[bytes], target: str, names: list[str], token: str) -> None:
+    archive.seek(0)
+    with tarfile.open(fileobj=archive, mode="r:", ignore_zeros=True) as tar:
+        source = _ArchiveSource(tar)
+        with closing(Sink(target, names, token)) as sink:
+            while piece := source.read():
+                sink.write(piece)
+
+
+class _ArchiveSource(Source):
+    """Lets `Sink` guard the hub's machine against an archive as it does against an agent."""
+
+    def __init__(self, tar: tarfile.TarFile) -> None:
+        super().__init__([])
+        self._frames = self._members(tar)
+
+    def _members(self, tar: tarfile.TarFile) -> Iterator[bytes]:
+        for member in tar:
+            name = os.path.normpath(member.name)
+            entry = {"name": name, "mode": member.mode, "modified": int(member.mtime) * 10**9}
+            if member.issym():
+                yield self._frame({**entry, "link": member.linkname})
+            elif member.isdir():
+                yield self._frame({**entry, "folder": True})
+            elif file := tar.extractfile(member):
+                yield self._frame(entry)
+                while data := file.read(PIECE):
+                    yield self._frame({}, data)
+            else:
+                raise TransferError(f"{name}: is neither a file nor a folder")
+        yield pack({"sha256": self._digest.hexdigest()})

@@ -1,0 +1,153 @@
+"""The shell script that an engine runs for each job of an array. What users wrote appears only in quotes.
+
+It takes the job's place in the array as its argument, and writes the job's record (see `record`).
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from shlex import quote
+
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.agent.layout import TOKEN_VARIABLE, AttemptLayout
+from jobdeck.drivers.engines.arrays import Array
+from jobdeck.drivers.engines.options import is_shell_name
+from jobdeck.drivers.model import Launch
+
+SANDBOX_OUTPUTS = ".jobdeck-outputs"
+SANDBOX_RECORD = ".jobdeck-record"
+_OF_THE_ENGINE = re.compile(r"SLURM_(?!CONF$)|SLURMD_|_CONDOR_|CUDA_VISIBLE_DEVICES$|PWD$|OLDPWD$")
+
+_FUNCTIONS = """\
+fail() { echo "@failed $*"; echo "@exit 127 $(date +%s)"; exit 127; }
+size() {
+  if [ -d "$1" ]; then find "$1/" ! -type d -exec ls -lndq {} +; else ls -lndqL "$1"; fi 2>/dev/null |
+    awk '{ sum += $5 } END { printf "%.0f", sum }'
+}
+input() {
+  until [ -e "$2" ] && { [ -z "$3" ] || [ "$(size "$2")" = "$3" ]; } || [ "$(date +%s)" -ge "$limit" ]; do
+    sleep 1
+  done
+  [ -e "$2" ] || fail input "$1"
+  found=$(size "$2"); echo "@input $1 $found"
+  [ "$found" = "${3:-$found}" ] || fail input "$1"
+}
+stream() {
+  if [ -n "$3" ]; then true >>"$2"; else true >"$2"; fi 2>/dev/null || fail "$1"
+  [ -z "$3" ] || echo "@offset $1 $(size "$2")"
+}
+output() { [ -e "$2" ] && echo "@output $1 $(size "$2")"; }"""
+
+# The shell tells a signal from an exit code over 128 only by a message, which lands in the record.
+_RUN = """\
+(
+  exec {streams}
+  trap "echo @failed program >>'$record'" EXIT
+  {variables}
+  case $1 in */*) [ -x "$1" ] ;; *) command -v -- "$1" >/dev/null ;; esac || exit 127
+  exec "$@"
+)
+status=$?"""
+
+# HTCondor signals only the first process, which as the leader of its group can pass the signal on.
+_RELAY = """\
+trap 'trap : TERM; kill -TERM -$$' TERM
+( trap - INT QUIT; main "$1" ) &
+while wait $!; status=$?; kill -0 $! 2>/dev/null; do :; done
+exit $status"""
+
+
+def inputs_of(layout: AttemptLayout, spec: Message) -> list[tuple[str, int | None]]:
+    wanted = {layout.fill(path): size for path, size in spec.get("input", ())}
+    wanted.update((name, wanted.get(name)) for _, name in layout.sent())
+    return list(wanted.items())
+
+
+def outputs_of(layout: AttemptLayout, spec: Message) -> list[str]:
+    return list(dict.fromkeys([*map(layout.fill, spec.get("output", ())), *layout.fetched()]))
+
+
+def script(array: Array, sandboxed: bool, relay: bool, redacted: bool) -> str:
+    """A `sandboxed` job stays in the folder that the engine made, and its logs go through the engine."""
+    spec, context = array.spec, array.jobs[0][0].context or {}
+    record = (
+        f"$PWD/{SANDBOX_RECORD}; mkdir -p {SANDBOX_OUTPUTS}" if sandboxed else f"{array.folder}/$1.record"
+    )
+    lines = ["#!/bin/sh", f"export PATH; record={record}", 'exec 3>&1 4>&2 >>"$record" 2>&1', _FUNCTIONS]
+    lines += ["main() {", "trap : TERM", 'echo "@start $(date +%s) $(uname -n)"']
+    lines += [f"umask {context.get('umask', 0o022):03o}"]
+    lines += [f"limit=$(($(date +%s) + {math.ceil(spec.get('input_wait', 0))}))", "case $1 in"]
+    for task, (launch, layout) in enumerate(array.jobs):
+        lines += [f"{task})", *(f"  {line}" for line in _task(launch, layout, sandboxed)), "  ;;"]
+    stdout = ">&3" if sandboxed and "stdout" not in spec else '>>"$stdout"'
+    stderr = "2>&4" if sandboxed and "stderr" not in spec else '2>>"$stderr"'
+    streams = f"""<"$stdin" {stdout} {"2>&1" if spec.get("merge_stderr") else stderr} 3>&- 4>&-"""
+    variables = "\n  ".join([*_shared_variables(spec, context, redacted), "identify"])
+    lines += ["esac", _RUN.format(streams=streams, variables=variables)]
+    lines += ["times", "finish", 'echo "@exit $status $(date +%s)"', "exit $status", "}"]
+    return "\n".join([*lines, _RELAY if relay else 'main "$1"', ""])
+
+
+def _here(path: str) -> str:
+    return quote(os.path.join(".", path))
+
+
+def _task(launch: Launch, layout: AttemptLayout, sandboxed: bool) -> Iterator[str]:
+    spec = launch.spec
+    if not sandboxed:
+        folder = quote(layout.workdir)
+        make = f"mkdir -p {folder} && " if layout.fresh_folder else ""
+        yield f"{{ {make}cd {folder}; }} 2>/dev/null || fail folder"
+    for number, (path, size) in enumerate(inputs_of(layout, spec)):
+        yield f"input {number} {_here(path)} {'' if size is None else size}"
+    yield f"""stdin={_here(layout.fill(spec.get("stdin") or os.devnull))}; [ -r "$stdin" ] || fail stdin"""
+    named: dict[str, str] = {name: layout.fill(spec[name]) for name in ("stdout", "stderr") if name in spec}
+    for name in named if sandboxed else ("stdout",) if spec.get("merge_stderr") else ("stdout", "stderr"):
+        append = " append" if name in named and spec.get("append") else ""
+        yield f'{name}={_here(named.get(name) or layout.output_path(name))}; stream {name} "${name}"{append}'
+    outputs = outputs_of(layout, spec)
+    steps = [":", *(f"output {number} {_here(path)}" for number, path in enumerate(outputs))]
+    returned = sorted(map(os.path.normpath, [*outputs, *named.values()]))  # a folder before its contents
+    for path in returned if sandboxed else ():
+        if path.split("/")[0] not in ("", ".", ".."):
+            home = quote(os.path.join(SANDBOX_OUTPUTS, os.path.dirname(path)))
+            steps.append(f"[ -e {_here(path)} ] && mkdir -p {home} && mv {_here(path)} {home}")
+    yield f"finish() {{ {'; '.join(steps)}; }}"
+    yield f"identify() {{ export {_assignments(_own_variables(launch, layout))}; }}"
+    yield f"set -- {shlex.join(layout.argv())}"
+
+
+def _own_variables(launch: Launch, layout: AttemptLayout) -> dict[str, str]:
+    own = {
+        "JOBDECK_JOB_ID": str(layout.job),
+        "JOBDECK_ATTEMPT": str(layout.attempt),
+        TOKEN_VARIABLE: launch.token,
+    }
+    if layout.values:
+        own.update(JOBDECK_INDEX=layout.values["index"], JOBDECK_ITEM=layout.values["item"])
+        own.update(
+            (f"JOBDECK_PARAM_{name.upper()}", layout.values[name]) for name in launch.spec.get("matrix", ())
+        )
+    return own
+
+
+def _shared_variables(spec: Message, context: Message, redacted: bool) -> Iterator[str]:
+    inherited = {
+        name: value
+        for name, value in context.get("environment", {}).items()
+        if is_shell_name(name) and not _OF_THE_ENGINE.match(name)
+    }
+    yield "unset SSH_CLIENT SSH_CONNECTION SSH_AUTH_SOCK XDG_RUNTIME_DIR"
+    for variables, source in ((inherited, "the submitter's environment"), (spec.get("env", {}), "--env")):
+        if variables and redacted:
+            yield f"# not shown: the export of {source}"
+        elif variables:  # some shells hold a few names read-only, and `command` lets the others through
+            yield f"command export {_assignments(variables)} 2>/dev/null"
+
+
+def _assignments(variables: dict[str, str]) -> str:
+    return " ".join(f"{name}={quote(value)}" for name, value in variables.items())

@@ -1,0 +1,140 @@
+"""Reads the job ads that condor_q and condor_history print."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.engines.backend import Totals
+from jobdeck.drivers.engines.record import signal_name
+from jobdeck.drivers.htcondor.submit_file import TAG
+from jobdeck.drivers.model import Outsider, Report
+from jobdeck.drivers.protocol import LinkDown
+
+IDLE, RUNNING, REMOVED, COMPLETED, HELD, TRANSFERRING, SUSPENDED = range(1, 8)
+STATES = dict(
+    enumerate(("idle", "running", "removed", "completed", "held", "transferring output", "suspended"), 1)
+)
+_SITES = ("MachineAttrGLIDEIN_ResourceName0", "MachineAttrGLIDEIN_Site0", "MATCH_EXP_JOBGLIDEIN_ResourceName")
+_ATTRIBUTES = (
+    "ClusterId", "ProcId", "JobStatus", "QDate", "EnteredCurrentStatus", "JobCurrentStartDate",
+    "JobCurrentStartExecutingDate", "RemoteHost", "LastRemoteHost", "HoldReason", "HoldReasonCode",
+    "HoldReasonSubCode", "RemoveReason", "ExitCode", "ExitSignal", "ExitBySignal", "RemoteUserCpu",
+    "RemoteSysCpu", "ResidentSetSize", "Cmd", "Args", "Arguments", "JobBatchName", "RequestCpus", "Iwd",
+    "Out", "Err",
+)  # fmt: skip
+AS_JSON = f"-json -attributes {','.join([*_ATTRIBUTES, *_SITES, TAG])}"
+
+
+def site_in(ad: Message) -> str | None:
+    return next(
+        (ad[name] for name in _SITES if isinstance(ad.get(name), str) and ad[name] != "Unknown"), None
+    )
+
+
+def why_held(ad: Message) -> str:
+    codes = f"code {ad.get('HoldReasonCode', 0)}, subcode {ad.get('HoldReasonSubCode', 0)}"
+    return f"{ad.get('HoldReason', 'no reason given')} ({codes})"
+
+
+def removal(token: str, reason: str | None) -> Report:
+    cause = "timeout" if "PeriodicRemove" in (reason or "") and "time()" in (reason or "") else "operator"
+    return Report(
+        token,
+        "ended",
+        cause=cause,
+        reason=None if cause == "timeout" else f"removed {reason or 'in HTCondor'}",
+    )
+
+
+def termination(token: str, code: object, signal: object) -> Report:
+    if isinstance(signal, int):
+        return Report(token, "ended", signal=signal_name(signal))
+    if isinstance(code, int):
+        return Report(token, "ended", exit_code=code)
+    return Report(token, "ended", cause="lost", reason="HTCondor says that it ended, but not how")
+
+
+@dataclass
+class Ad:
+    id: str
+    tag: str
+    task: int
+    is_over: bool
+    values: Message
+
+    @property
+    def status(self) -> int:
+        return int(self.values["JobStatus"])
+
+    def number(self, name: str) -> float:
+        """0 for one that is unset, or an expression."""
+        value = self.values.get(name)
+        return value if isinstance(value, int | float) else 0
+
+    def report(self, token: str, has_left: bool = False) -> Report:
+        """`has_left` the queue: a removed job stays there while its processes end."""
+        values, status = self.values, self.status
+        reason = why_held(values) if status == HELD else values.get("RemoveReason")
+        details = {
+            "engine": {"id": self.id, "state": STATES.get(status), "reason": reason, "site": site_in(values)}
+        }
+        if status == HELD:
+            return Report(token, "held", reason=reason, details=details)
+        if status == IDLE:
+            return Report(
+                token, "queued", reason="waiting for HTCondor to match it with a machine", details=details
+            )
+        executing_at = self.number("JobCurrentStartExecutingDate")
+        if status == COMPLETED:
+            by_signal = values.get("ExitSignal") if values.get("ExitBySignal") else None
+            report = termination(token, values.get("ExitCode"), by_signal)
+        elif status == REMOVED:
+            report = removal(token, reason) if has_left else Report(token, "stopping")
+        elif status == RUNNING and executing_at < self.number("JobCurrentStartDate"):
+            report, executing_at = Report(token, "starting"), 0
+        else:
+            report = Report(token, "frozen" if status == SUSPENDED else "running")
+        if report.phase == "ended":
+            cpu = (self.number("RemoteUserCpu"), self.number("RemoteSysCpu"))
+            report = report._replace(ended_at=self.number("EnteredCurrentStatus") or None, cpu=cpu)
+        host = values.get("RemoteHost") or values.get("LastRemoteHost")
+        return report._replace(
+            started_at=executing_at or None, host=host and host.rpartition("@")[2], details=details
+        )
+
+    def totals(self) -> Totals:
+        cpu = self.number("RemoteUserCpu") + self.number("RemoteSysCpu")
+        return Totals(cpu, int(self.number("ResidentSetSize")) * 1024)
+
+    def outsider(self) -> tuple[Outsider, Report]:
+        values = self.values
+        program, folder = values.get("Cmd") or self.id, values.get("Iwd", "/")
+        command = " ".join(filter(None, (program, values.get("Arguments") or values.get("Args"))))
+        name = values.get("JobBatchName") or os.path.basename(program)
+        stdout, stderr = (os.path.join(folder, values.get(key, os.devnull)) for key in ("Out", "Err"))
+        report = self.report("")
+        details = {**(report.details or {}), "paths": {"workdir": folder, "stdout": stdout, "stderr": stderr}}
+        cpus = int(self.number("RequestCpus")) or 1
+        return Outsider(f"{self.id}@{values.get('QDate')}", name, command, cpus), report._replace(
+            details=details
+        )
+
+
+def parse_ads(text: str) -> list[Ad]:
+    try:
+        listed = json.loads(text, strict=False) if text.strip() else []  # condor_q prints nothing for no jobs
+    except ValueError as error:
+        raise LinkDown(f"HTCondor's answer cannot be read: {error}") from None
+    return [
+        Ad(
+            f"{ad['ClusterId']}.{ad['ProcId']}",
+            str(ad.get(TAG, "")),
+            ad["ProcId"],
+            ad["JobStatus"] in (REMOVED, COMPLETED),
+            ad,
+        )
+        for ad in listed
+    ]

@@ -1,0 +1,119 @@
+"""A real personal HTCondor pool on loopback, run by an ordinary user.
+
+Debian 12 has no package of it, so Debian 13's is unpacked and pointed at its own libc.
+"""
+
+import os
+import subprocess
+
+from tests.harness import eventually
+from tests.servers.engine import AS_USER, NOBODY, Engine, download, unpack
+from tests.servers.provide import TOOLS
+from tests.servers.sshd import free_port
+
+SITE = "Testville"
+
+
+def provide():
+    download("patchelf", ["patchelf"])
+    unpack("patchelf", TOOLS / "patchelf/root")
+    download("htcondor", ["condor"], release="trixie")
+    Htcondor.provide()
+
+
+class Htcondor(Engine):
+    name = "htcondor"
+    host = "worker.test"
+
+    @classmethod
+    def install(cls, prefix):
+        unpack(cls.name, prefix)
+        loader = next(prefix.glob("usr/lib/*-linux-gnu/ld-linux*"))
+        patch = [
+            "--set-interpreter",
+            loader,
+            "--force-rpath",
+            "--set-rpath",
+            f"{prefix}/usr/lib:{loader.parent}",
+        ]
+        for path in (*prefix.glob("usr/*bin/condor_*"), *prefix.glob("usr/libexec/condor/*")):
+            if path.is_file() and not path.is_symlink():  # scripts and libraries are turned down
+                subprocess.run([TOOLS / "patchelf/root/usr/bin/patchelf", *patch, path], capture_output=True)
+
+    def start(self):
+        folder = self.folder
+        for name in ("log", "spool", "execute", "bin"):
+            (folder / name).mkdir()
+            if AS_USER:
+                os.chown(folder / name, NOBODY, NOBODY)
+        for path in self.prefix.glob("usr/*bin/condor_*"):
+            (folder / "bin" / path.name).symlink_to(path)
+        self.environment["CONDOR_CONFIG"] = f"{folder}/condor_config"
+        (folder / "condor_config").write_text("".join(f"{k}={v}\n" for k, v in self._config().items()))
+        self.launch("master", [*AS_USER, folder / "bin/condor_master", "-f"])
+        eventually(lambda: "true" in self.run("condor_status -af HasFileTransfer", check=False))
+        eventually(self._answers)
+
+    def _config(self):
+        off = (
+            "BIND_ALL_INTERFACES",
+            "ENABLE_IPV6",
+            "USE_SHARED_PORT",
+            "ENABLE_KERNEL_TUNING",
+            "RunBenchmarks",
+        )
+        quick = (
+            "NEGOTIATOR_INTERVAL",
+            "NEGOTIATOR_MIN_INTERVAL",
+            "NEGOTIATOR_CYCLE_DELAY",
+            "SCHEDD_MIN_INTERVAL",
+        )
+        updates = (
+            "STARTER_UPDATE_INTERVAL",
+            "STARTER_INITIAL_UPDATE_INTERVAL",
+            "SHADOW_QUEUE_UPDATE_INTERVAL",
+        )
+        levels = ("READ", "WRITE", "DAEMON", "NEGOTIATOR", "ADMINISTRATOR")
+        return {
+            "RELEASE_DIR": f"{self.prefix}/usr",
+            "LIBEXEC": f"{self.prefix}/usr/libexec/condor",
+            "LOCAL_DIR": self.folder,
+            **dict.fromkeys(("LOCK", "RUN"), self.folder / "log"),
+            "DAEMON_LIST": "MASTER,COLLECTOR,NEGOTIATOR,SCHEDD,STARTD",
+            **dict.fromkeys(("CONDOR_HOST", "NETWORK_INTERFACE"), "127.0.0.1"),
+            "NETWORK_HOSTNAME": self.host,
+            "COLLECTOR_HOST": f"127.0.0.1:{free_port()}",
+            **dict.fromkeys(off, "false"),
+            **dict.fromkeys(("CONDOR_DEVELOPERS", "CONDOR_DEVELOPERS_COLLECTOR"), "NONE"),
+            **dict.fromkeys(("BASE_CGROUP", "DOCKER", "SINGULARITY", "JAVA"), ""),
+            "MAIL": "/bin/true",
+            "NUM_CPUS": 8,
+            "MEMORY": 8000,
+            "SEC_DEFAULT_AUTHENTICATION": "REQUIRED",
+            "SEC_DEFAULT_AUTHENTICATION_METHODS": "FS",
+            **{f"ALLOW_{level}": "*/127.0.0.1" for level in levels},
+            "FILETRANSFER_PLUGINS": "$(LIBEXEC)/data_plugin",
+            **dict.fromkeys(quick, 1),
+            **dict.fromkeys(
+                (*updates, "PERIODIC_EXPR_INTERVAL", "PID_SNAPSHOT_INTERVAL", "UPDATE_INTERVAL"), 2
+            ),
+            "GLIDEIN_Site": f'"{SITE}"',
+            "STARTD_ATTRS": "GLIDEIN_Site",
+        }
+
+    def _answers(self):
+        return self.run("condor_q >/dev/null && echo yes", check=False)
+
+    def pause(self):
+        self.run("condor_off -fast -daemon schedd")
+        eventually(lambda: not self._answers())
+
+    def resume(self):
+        eventually(lambda: self.run("condor_on -daemon schedd") and self._answers())
+
+    def queue(self):
+        return self.run("condor_q -af ClusterId").split()
+
+    def clear(self):
+        self.run("condor_vacate_job -fast -all; condor_rm -all", check=False)
+        eventually(lambda: not self.queue())
