@@ -11,7 +11,6 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 import threading
@@ -22,7 +21,6 @@ from pathlib import Path
 MARKER = "jobdeck-bootstrap:"
 AGENT_PACKAGE = "jobdeck_agent"
 _CHUNK = 256 * 1024
-_PSUTIL_CHECK = "import sys; sys.path[:] = sys.argv[1:]; import psutil; psutil.Process().cpu_times()"
 
 
 def _say(**message: object) -> None:
@@ -47,9 +45,9 @@ def _fetch(cache: Path, name: str) -> str:
     try:
         for path, content in files.items():
             Path(draft, path).parent.mkdir(exist_ok=True)
-            with Path(draft, path).open("wb") as file:
-                file.write(content.encode("latin-1"))
-                file.flush()
+            Path(draft, path).write_bytes(content.encode("latin-1"))
+        for path in files:  # only now, so that one commit of the disk's journal covers them all
+            with Path(draft, path).open("ab") as file:
                 os.fsync(file.fileno())
         os.rename(draft, folder)
     except OSError:
@@ -62,8 +60,15 @@ def _fetch(cache: Path, name: str) -> str:
 
 def _finds_psutil(path: list[str]) -> bool:
     """In a process of its own, which a library built for another machine may crash."""
-    check = [sys.executable, "-c", _PSUTIL_CHECK, *path]
-    return subprocess.run(check, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+    child = os.fork()
+    if child == 0:
+        try:
+            sys.path[:] = path
+            importlib.import_module("psutil").Process().cpu_times()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
 
 
 def _attach() -> int:

@@ -19,6 +19,7 @@ from jobdeck.drivers.ssh import bootstrap
 from jobdeck.drivers.ssh.remote import Connection, Process, Unreachable
 
 _START_SECONDS = 120
+_NOT_FOR_LINUX = ("_psaix", "_psbsd", "_psosx", "_pssunos", "_pswindows")
 # Any Python can parse this, and it holds nothing that sh, tcsh or fish reads inside single quotes.
 # The home folder leaves the path, where a user's own random.py would hide the library's.
 _FIRST_STAGE = (
@@ -47,6 +48,7 @@ def _line(message: object) -> bytes:
 
 def _bundle(package: str, module_file: str) -> _Bundle:
     paths = sorted(path for path in Path(module_file).parent.iterdir() if path.suffix in (".py", ".so"))
+    paths = [path for path in paths if path.stem not in _NOT_FOR_LINUX]
     files = _line({f"{package}/{path.name}": path.read_bytes().decode("latin-1") for path in paths})
     name = f"{package}-{hashlib.sha256(files).hexdigest()[:20]}"
     return _Bundle(name, _line(base64.b64encode(zlib.compress(files)).decode()))
