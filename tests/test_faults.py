@@ -129,6 +129,7 @@ def test_a_node_whose_disk_fills_fails_no_queue_and_keeps_its_results_through_a_
     gate.touch()
     assert edge.finish(first)["exit_code"] == 7
     eventually(lambda: "short of disk" in (edge.node("n")["reason"] or ""))
+    assert "cannot record" in edge.ask("exec", nodes="n", command="true")[0]["error"]  # a second result
     kill_outright(agent.pid)
     eventually(lambda: edge.node("n")["state"] == "up" and edge.agent_pid("n") != agent.pid)
     cramped.disk.free()

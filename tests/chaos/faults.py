@@ -50,15 +50,17 @@ class Faults:
     def _kill(self, kind, processes):
         self.counts[f"{kind} killed"] += len(kill(processes))
 
-    def _kill_keepers(self, node, keepers):
-        self._history.dead_keepers.update((node.boot, pid_at_home(keeper)) for keeper in keepers)
-        self._kill("keepers", keepers)
+    def _kill_on(self, node, kind, processes):
+        # Agents are noted too, since a new keeper bears its agent's name for a moment.
+        self._history.dead_keepers.update((node.boot, pid_at_home(process)) for process in processes)
+        self._kill(kind, processes)
 
     def kill_hub(self):
         self._kill("hubs", self._cluster.hubs())
 
     def kill_agent(self):
-        self._kill("agents", self._pick(self._cluster.nodes).processes("jobdeck-agent"))
+        node = self._pick(self._cluster.nodes)
+        self._kill_on(node, "agents", node.processes("jobdeck-agent"))
 
     def kill_relay(self):
         self._kill("relays", self._pick(self._cluster.hosts).relays())
@@ -66,13 +68,13 @@ class Faults:
     def kill_keeper(self):
         node, which = self._pick(self._cluster.nodes), self._random.randrange(60)
         if keepers := node.processes("jobdeck-keeper"):
-            self._kill_keepers(node, [keepers[which % len(keepers)]])
+            self._kill_on(node, "keepers", [keepers[which % len(keepers)]])
 
     def kill_agent_and_keepers(self):
         node = self._pick(self._cluster.nodes)
         keepers = node.processes("jobdeck-keeper")
-        self._kill("agents", node.processes("jobdeck-agent"))
-        self._kill_keepers(node, keepers)
+        self._kill_on(node, "agents", node.processes("jobdeck-agent"))
+        self._kill_on(node, "keepers", keepers)
 
     def reboot(self):
         host = self._pick(self._cluster.hosts)

@@ -43,6 +43,8 @@ class Storm:
                 for number in range(faults):
                     self._submitter.plan(len(range(number, jobs, faults)))
                     self._between_faults()
+                    if self.problems:
+                        break
                     self._faults.strike()
             finally:
                 calm.set()
