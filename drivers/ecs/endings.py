@@ -1,0 +1,59 @@
+"""Completes the reports of tasks that have stopped, from their logs and from their records in S3."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+
+from jobdeck.drivers.ecs import wrapper
+from jobdeck.drivers.ecs.logs import CloudWatch
+from jobdeck.drivers.ecs.request import Requests
+from jobdeck.drivers.ecs.staging import Staging
+from jobdeck.drivers.engines.backend import EngineJob, Rejected
+from jobdeck.drivers.model import Report
+from jobdeck.drivers.protocol import DriverError
+
+_EXCERPTS_A_POLL = 20  # CloudWatch allows few reads a second
+
+
+class Endings:
+    def __init__(self, requests: Requests, logs: CloudWatch, staging: Staging) -> None:
+        self._requests = requests
+        self._logs = logs
+        self._staging = staging
+
+    async def complete(self, ended: list[tuple[EngineJob, Report]]) -> list[Report]:
+        failures_first = sorted(ended, key=lambda each: each[1].exit_code == 0 and not each[1].cause)
+        return await asyncio.gather(
+            *(self._complete(*each, rank < _EXCERPTS_A_POLL) for rank, each in enumerate(failures_first))
+        )
+
+    async def _complete(self, job: EngineJob, report: Report, with_excerpt: bool) -> Report:
+        if with_excerpt and job.details["log"] and report.cause != "launch":
+            with suppress(DriverError):
+                if excerpt := await self._logs.excerpt(job.details["log"]):
+                    report = report._replace(excerpts={"stdout": excerpt})
+        timed_out = job.details.get("ending", {}).get("cause") == "timeout"
+        left_nothing = report.cause in ("launch", "operator", "lost") and not timed_out
+        if left_nothing or not wrapper.is_staged(job.launch.spec):
+            return report
+        try:
+            record = await self._record(job)
+        except Rejected as error:
+            cause = report.cause or ("output" if report.exit_code == 0 else None)
+            return report._replace(cause=cause, reason=f"cannot read its record in S3: {error}")
+        return wrapper.judge(report, record, self._requests.layout(job.launch), "send" in job.launch.spec)
+
+    async def from_record(self, job: EngineJob) -> Report | None:
+        """For a task that ECS has forgotten. One with files has left its result in S3."""
+        if wrapper.is_staged(job.launch.spec):
+            with suppress(Rejected):
+                record = await self._record(job)
+                if (code := wrapper.exit_code_in(record)) is not None:
+                    reason = "ECS had forgotten the task, so this is from its record in S3"
+                    details = {"engine": {**job.details["engine"], "state": "MISSING"}}
+                    return Report(job.token, "ended", exit_code=code, reason=reason, details=details)
+        return None
+
+    async def _record(self, job: EngineJob) -> str | None:
+        return await self._staging.record(job.details["place"] or self._requests.layout(job.launch).workdir)

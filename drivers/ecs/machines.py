@@ -1,0 +1,82 @@
+"""A cluster's container instances, and their rows in the node view."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.ecs.aws import Aws, batches
+from jobdeck.drivers.ecs.request import CPU_UNITS, MEBIBYTE
+from jobdeck.drivers.ecs.scaling import Size, State
+
+_ROW_STATES = {"joining": "unreachable", "ready": "up", "draining": "draining"}
+
+
+class Machine(NamedTuple):
+    id: str  # EC2's
+    arn: str
+    state: State
+    kind: str
+    whole: Size
+    free: Size
+    tasks: int
+
+    def row(self) -> Message:
+        used = self.whole.less(self.free)
+        return {
+            "name": self.id,
+            "state": _ROW_STATES[self.state],
+            "reason": self.kind + "; its ECS agent is not connected" * (self.state == "joining"),
+            "cpus": self.whole.cpu // CPU_UNITS,
+            "cpus_used": -(-used.cpu // CPU_UNITS),
+            "memory": self.whole.memory * MEBIBYTE,
+            "gpus": self.whole.gpus,
+            "gpus_used": used.gpus,
+            "jobs": self.tasks,
+        }
+
+
+async def machines_of(aws: Aws, cluster: str) -> list[Machine]:
+    arns = await aws.listing("list_container_instances", "containerInstanceArns", cluster=cluster)
+    machines: list[Machine] = []
+    for some in batches(arns, 100):
+        answer = await aws.call(
+            "ecs", "describe_container_instances", cluster=cluster, containerInstances=some
+        )
+        machines += map(_machine, answer["containerInstances"])
+    return machines
+
+
+def _machine(told: Message) -> Machine:
+    is_ready = told["status"] == "ACTIVE" and told.get("agentConnected")
+    attributes = {each["name"]: each.get("value") for each in told.get("attributes", ())}
+    arn = told["containerInstanceArn"]
+    return Machine(
+        told.get("ec2InstanceId") or arn.rpartition("/")[2],
+        arn,
+        "draining" if told["status"] == "DRAINING" else "ready" if is_ready else "joining",
+        attributes.get("ecs.instance-type") or "an instance",
+        _size(told.get("registeredResources", [])),
+        _size(told.get("remainingResources", [])),
+        told.get("runningTasksCount", 0) + told.get("pendingTasksCount", 0),
+    )
+
+
+def _size(resources: list[Message]) -> Size:
+    named = {each["name"]: each for each in resources}
+    cpu, memory = (named.get(name, {}).get("integerValue", 0) for name in ("CPU", "MEMORY"))
+    return Size(cpu, memory, len(named.get("GPU", {}).get("stringSetValue", ())))
+
+
+def fargate_row(name: str, tasks: list[Message]) -> Message:
+    """Fargate has no machines, and charges by what its tasks reserve."""
+    cpus = -(-sum(int(task.get("cpu", 0)) for task in tasks) // CPU_UNITS)
+    return {
+        "name": name,
+        "state": "up",
+        "reason": "billed for what these tasks reserve",
+        "cpus": cpus,
+        "cpus_used": cpus,
+        "memory": sum(int(task.get("memory", 0)) for task in tasks) * MEBIBYTE,
+        "jobs": len(tasks),
+    }

@@ -1,0 +1,177 @@
+"""Makes the RunTask request for one attempt. No I/O."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.agent.layout import TOKEN_VARIABLE, AttemptLayout
+from jobdeck.drivers.ecs import wrapper
+from jobdeck.drivers.ecs.definition import Definition
+from jobdeck.drivers.ecs.options import EcsOptions
+from jobdeck.drivers.ecs.raw import parse_raw
+from jobdeck.drivers.ecs.scaling import Size
+from jobdeck.drivers.engines.backend import Rejected
+from jobdeck.drivers.model import Launch
+
+CPU_UNITS, MEBIBYTE = 1024, 2**20
+_LONGEST_OVERRIDES = 8192
+_CAPACITY = {"launchType", "capacityProviderStrategy"}
+# The only sizes that Fargate takes: cpu units, and gibibytes of memory.
+_FARGATE_SIZES = [
+    (cpu, int(gibibytes * 1024))
+    for cpu, choices in {
+        256: (0.5, 1, 2),
+        512: range(1, 5),
+        1024: range(2, 9),
+        2048: range(4, 17),
+        4096: range(8, 31),
+        8192: range(16, 61, 4),
+        16384: range(32, 121, 8),
+    }.items()
+    for gibibytes in choices
+]
+
+
+class Requests:
+    def __init__(self, options: EcsOptions, hub_id: str, pool: str) -> None:
+        self.started_by = f"jobdeck/{hub_id}/{hashlib.sha256(pool.encode()).hexdigest()[:8]}"
+        self.site = {"root": "", "home": "", "work": options.staging and f"{options.staging}/{hub_id}"}
+        self._options = options
+
+    def layout(self, launch: Launch) -> AttemptLayout:
+        """Its `workdir` is the attempt's place in S3."""
+        return AttemptLayout(self.site, launch.spec, None, launch.token, launch.position, launch.item)
+
+    def make(self, launch: Launch, definition: Definition, client_token: str) -> Message:
+        options, spec = self._options, launch.spec
+        if spec.get("avoid"):  # which only a retry can have added
+            raise Rejected("ECS chooses the instance; retry without --avoid")
+        own, defaults = parse_raw(spec.get("engine", {})), parse_raw(options.engine)
+        parameters = self._capacity(spec, defaults.parameters, own.parameters)
+        on_fargate = _is_fargate(parameters, definition)
+        if options.network and definition.task.get("networkMode") == "awsvpc":
+            network = {"subnets": options.network.subnets, "securityGroups": options.network.security_groups}
+            public = {"assignPublicIp": "ENABLED"} if options.network.public_ip and on_fargate else {}
+            parameters.setdefault("networkConfiguration", {"awsvpcConfiguration": {**network, **public}})
+        cpu = own.cpu or spec.get("cpus", 0) * CPU_UNITS or defaults.cpu or 0
+        wanted = Size(cpu, math.ceil(spec.get("memory", 0) / MEBIBYTE), spec.get("gpus", 0))
+        container = {**self._program(launch), **_container_size(wanted, definition)}
+        overrides = {
+            "containerOverrides": [{"name": definition.container["name"], **container}],
+            **_task_size(wanted, definition, on_fargate),
+            **defaults.overrides,
+            **own.overrides,
+        }
+        _check(overrides)
+        return {
+            "cluster": options.cluster_for(spec),
+            "taskDefinition": definition.name,
+            "startedBy": self.started_by,
+            "clientToken": client_token,
+            **parameters,
+            "overrides": overrides,
+        }
+
+    def _capacity(self, spec: Message, defaults: Message, own: Message) -> Message:
+        """Each level's word on where tasks run replaces that of the level before."""
+        launch_type = self._options.launch_type
+        gpu = {"launchType": "EC2"} if self._options.gpu_cluster_for(spec) else {}
+        merged: Message = {"launchType": launch_type.upper()} if launch_type else {}
+        for level in (defaults, gpu, own):
+            replaced = _CAPACITY | {"platformVersion"} if level is gpu else _CAPACITY
+            if level.keys() & _CAPACITY:
+                merged = {key: value for key, value in merged.items() if key not in replaced}
+            merged.update(level)
+        return merged
+
+    def _program(self, launch: Launch) -> Message:
+        layout = self.layout(launch)
+        command = layout.argv()
+        if wrapper.is_staged(launch.spec):
+            if not self._options.staging:
+                raise Rejected("its pool no longer has `staging`, which its files need")
+            command = wrapper.around(layout, "send" in launch.spec)
+        variables = {**launch.spec.get("env", {}), **_own_variables(launch, layout)}
+        return {
+            "command": command,
+            "environment": [{"name": name, "value": value} for name, value in variables.items()],
+        }
+
+
+def _own_variables(launch: Launch, layout: AttemptLayout) -> dict[str, str]:
+    own = {"JOBDECK_JOB_ID": str(layout.job), "JOBDECK_ATTEMPT": str(layout.attempt)}
+    if layout.values:
+        own.update(JOBDECK_INDEX=layout.values["index"], JOBDECK_ITEM=layout.values["item"])
+        for name in launch.spec.get("matrix", ()):
+            own[f"JOBDECK_PARAM_{name.upper()}"] = layout.values[name]
+    return {**own, TOKEN_VARIABLE: launch.token}
+
+
+def _is_fargate(parameters: Message, definition: Definition) -> bool:
+    if "launchType" in parameters:
+        return bool(parameters["launchType"] == "FARGATE")
+    if "capacityProviderStrategy" in parameters:
+        return '"FARGATE' in json.dumps(parameters["capacityProviderStrategy"])
+    return "FARGATE" in definition.task.get("requiresCompatibilities", ())
+
+
+def _container_size(wanted: Size, definition: Definition) -> Message:
+    size: Message = {"cpu": wanted.cpu} if wanted.cpu else {}
+    if wanted.memory:
+        size["memory"] = wanted.memory
+        if "memoryReservation" in definition.container:  # which is what ECS then sets aside
+            size["memoryReservation"] = wanted.memory
+    if wanted.gpus:
+        size["resourceRequirements"] = [{"type": "GPU", "value": str(wanted.gpus)}]
+    return size
+
+
+def _reserved(containers: list[Message]) -> Size:
+    return Size(
+        sum(each.get("cpu", 0) for each in containers),
+        sum(each.get("memoryReservation") or each.get("memory", 0) for each in containers),
+        sum(
+            int(need["value"])
+            for each in containers
+            for need in each.get("resourceRequirements", ())
+            if need["type"] == "GPU"
+        ),
+    )
+
+
+def _task_size(wanted: Size, definition: Definition, on_fargate: bool) -> dict[str, str]:
+    """A size on the task as a whole bounds its containers, so it has to follow them."""
+    beside, task = _reserved(definition.sidecars), definition.task
+    size = {
+        key: getattr(wanted, key) + getattr(beside, key) for key in ("cpu", "memory") if getattr(wanted, key)
+    }
+    if not (on_fargate and size):
+        return {key: str(value) for key, value in size.items() if key in task}
+    cpu, memory = (size.get(key) or int(task.get(key, 0)) for key in ("cpu", "memory"))
+    for choice in _FARGATE_SIZES:
+        if choice[0] >= cpu and choice[1] >= memory:
+            return {"cpu": str(choice[0]), "memory": str(choice[1])}
+    return {"cpu": str(cpu), "memory": str(memory)}  # ECS says whether it has come to offer that
+
+
+def _check(overrides: Message) -> None:
+    try:
+        length = len(json.dumps(overrides, ensure_ascii=False, separators=(",", ":")).encode())
+    except UnicodeEncodeError:
+        raise Rejected("ECS takes only UTF-8 in a command and its variables; --send other bytes") from None
+    if length > _LONGEST_OVERRIDES:
+        raise Rejected(
+            f"its command and variables take {length:,} characters, and ECS allows {_LONGEST_OVERRIDES:,}; "
+            "put them in a script and --send that"
+        )
+
+
+def size_of(request: Message, definition: Definition) -> Size:
+    """What the task takes of an instance."""
+    overrides = request["overrides"]
+    size = _reserved([{**definition.container, **overrides["containerOverrides"][0]}, *definition.sidecars])
+    whole = {**definition.task, **overrides}
+    return Size(int(whole.get("cpu", size.cpu)), int(whole.get("memory", size.memory)), size.gpus)

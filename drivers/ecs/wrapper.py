@@ -1,0 +1,82 @@
+"""The script that moves a job's files between S3 and its container, and the record that it leaves there.
+
+It signs in with the task's own role, so neither a credential nor a signed URL is in the command.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from shlex import quote
+
+from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.agent.layout import AttemptLayout
+from jobdeck.drivers.model import Report
+
+INPUTS, RECORD = "inputs.tar.gz", "record"
+NEEDS = "its image needs aws, tar, gzip and find, and its task role needs the staging prefix"
+
+# The first record proves that results can be sent back before any time is spent on them.
+_SCRIPT = """\
+place={place}
+t=$(mktemp -d) || exit 125
+for tool in aws tar gzip find; do command -v $tool >/dev/null || {{ echo no $tool; exit 125; }}; done
+put() {{ aws s3 cp --only-show-errors "$t/$1" "$place/$2"; }}
+give() {{
+  [ -e "$2" ] || return 0
+  if [ -d "$2" ]; then tar -czf "$t/out" "$2/."; else tar -chzf "$t/out" "$2"; fi &&
+    put out "$1.tar.gz" && size=$(find -H "$2" -type f -exec cat {{}} + | wc -c) || size=unsent
+  echo output $1 $size >>"$t/record"
+}}
+{take}: >"$t/record" && put record record || exit 125
+trap 'kill $!' TERM
+(exec "$@") &
+while wait $!; status=$?; kill -0 $! 2>/dev/null; do :; done
+trap : TERM
+{give}echo exit $status >>"$t/record"
+put record record
+exit $status"""
+_TAKE = f"""\
+aws s3 cp --only-show-errors "$place/{INPUTS}" "$t/in" && tar -xozf "$t/in" && rm "$t/in" || exit 125
+"""
+
+
+def is_staged(spec: Message) -> bool:
+    return "send" in spec or "fetch" in spec
+
+
+def archive_of(name: str) -> str:
+    """The object that holds one output, less its ending."""
+    return f"output-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}"
+
+
+def around(layout: AttemptLayout, sends: bool) -> list[str]:
+    give = "".join(f"give {archive_of(name)} {quote(f'./{name}')}\n" for name in layout.fetched())
+    script = _SCRIPT.format(place=quote(layout.workdir), take=_TAKE * sends, give=give)
+    return ["/bin/sh", "-c", script, "jobdeck", *layout.argv()]
+
+
+def exit_code_in(record: str | None) -> int | None:
+    found = re.search(r"^exit ([0-9]{1,3})$", record or "", re.MULTILINE)
+    return int(found[1]) if found else None
+
+
+def judge(report: Report, record: str | None, layout: AttemptLayout, sends: bool) -> Report:
+    """An `ended` report, with what the record says of the job's files. ECS's own cause stands."""
+    if record is None and not report.cause:
+        said = (report.excerpts or {}).get("stdout", "").strip().rpartition("\n")[2]
+        reason = f"cannot stage its files: {said}; {NEEDS}" if said else f"cannot stage its files; {NEEDS}"
+        return report._replace(cause="input" if sends else "launch", exit_code=None, reason=reason)
+    if not (names := layout.fetched()):
+        return report
+    told = dict(re.findall(r"^output (\S+) ([0-9]{1,18}|unsent)$", record or "", re.MULTILINE))
+    found = {name: told.get(archive_of(name), "") for name in names}
+    sizes = {name: int(size) if size.isdecimal() else None for name, size in found.items()}
+    report = report._replace(details={**(report.details or {}), "outputs": sizes})
+    lacking = [name for name, size in sizes.items() if size is None]
+    if not lacking or report.cause or report.exit_code != 0:
+        return report
+    if exit_code_in(record) is None or "unsent" in found.values():
+        return report._replace(cause="output", reason="its results did not reach S3; its log says why")
+    return report._replace(cause="output", reason=f"missing output: {', '.join(lacking[:5])}")
