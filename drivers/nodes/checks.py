@@ -38,7 +38,10 @@ def findings(checkup: Message, skew: float, info: NodeInfo, claims_shared: bool)
             "clock", text, "run `timedatectl set-ntp true` there; jobdeck copes, but make and logs do not"
         )
     free = checkup["free_disk"]
-    disk_fix = "free some space, or set work_root on the pool" if free < _LOW_DISK else None
+    disk = Finding("disk", f"over {format_size(_LOW_DISK)} free")  # no figure, so that nodes share the row
+    if free < _LOW_DISK:
+        text = f"only {format_size(free)} free in {info.site['root']}"
+        disk = Finding("disk", text, "free some space, or set work_root on the pool")
     home = Finding("home", "shared with the hub's machine" if checkup["sees_hub_files"] else "not shared")
     if claims_shared and not checkup["sees_hub_files"]:
         fix = "set shared_filesystem: false, unless you submit only from folders that the node does see"
@@ -51,7 +54,7 @@ def findings(checkup: Message, skew: float, info: NodeInfo, claims_shared: bool)
         Finding("python", info.facts["python"]),
         Finding("psutil", checkup["psutil"]),
         clock,
-        Finding("disk", f"{format_size(free)} free in {info.site['root']}", disk_fix),
+        disk,
         home,
         logout,
     ]
