@@ -3,9 +3,8 @@
 import pytest
 
 from jobdeck.console.hub import lifecycle
-from jobdeck.console.hub.node import Node
 from jobdeck.console.hub.placement import MOST_AWAITED, Size
-from tests.bench.simulation import LOADS, NEEDS, SPECS, Simulation
+from tests.bench.simulation import LOADS, NEEDS, SPECS, Simulation, calls_for_each_event
 
 
 class Checked(Simulation):
@@ -52,17 +51,5 @@ def test_the_seed_decides_everything():
 
 
 @pytest.mark.parametrize("load", LOADS)
-def test_an_event_looks_at_no_more_nodes_in_a_larger_fleet(load, monkeypatch):
-    looks, room = [], Node.room
-    monkeypatch.setattr(Node, "room", lambda *args, **options: looks.append(1) or room(*args, **options))
-
-    def looks_for_each_event(nodes):
-        simulation = Simulation(nodes, 10**6, round(nodes * LOADS[load]), seed=1)
-        for _ in range(20 * nodes):
-            simulation.advance()
-        looks.clear()
-        for _ in range(2000):
-            simulation.advance()
-        return len(looks) / 2000
-
-    assert looks_for_each_event(500) < 2 * looks_for_each_event(50)
+def test_an_event_is_little_more_work_in_a_fleet_ten_times_as_large(load):
+    assert calls_for_each_event(500, load, seed=1) < 2 * calls_for_each_event(50, load, seed=1)

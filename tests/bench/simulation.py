@@ -4,6 +4,7 @@ A round of placement follows each single event, which is the worst that group co
 """
 
 import argparse
+import cProfile
 import gc
 import hashlib
 import heapq
@@ -18,6 +19,7 @@ from jobdeck.console.hub.node import LEASE_WINDOW, Node
 from jobdeck.console.hub.placement import Need, Rooms, Size, place, rank
 from jobdeck.drivers.model import Report
 from jobdeck.drivers.protocol import NodeInfo
+from tests.bench.measuring import say
 
 GIB = 1 << 30
 MACHINES = {Size(8, 32 * GIB): 6, Size(16, 64 * GIB): 3, Size(16, 128 * GIB, 4): 1}  # with how many in ten
@@ -36,6 +38,7 @@ FAILURE_RATE = 0.05
 JOBS_PER_NODE_LOSS = 1000
 LEASE_SECONDS = 0.75
 NODE_TIMEOUT = 30.0
+COUNTED_EVENTS = 5000
 
 
 class Simulation:
@@ -177,38 +180,47 @@ class Simulation:
 LOADS = {"full queue": 20, "mostly idle": 0.5}  # unfinished jobs for each node
 
 
-def measure(nodes, jobs, load, seed):
-    """Returns microseconds of CPU for each event, and how many there were.
+def calls_for_each_event(nodes, load, seed):
+    """Once the fleet has settled. Unlike time, this does not depend on what fits in the CPU's caches."""
+    simulation = Simulation(nodes, 10**9, round(nodes * LOADS[load]), seed)
+    for _ in range(2 * len(simulation.jobs) + 1000):
+        simulation.advance()
+    with cProfile.Profile() as profile:
+        for _ in range(COUNTED_EVENTS):
+            simulation.advance()
+    return sum(entry.callcount for entry in profile.getstats()) / COUNTED_EVENTS
 
-    Between its stretches runs a fleet of 50 nodes, whose cost is returned too: both meet the same machine.
-    """
-    large, small = (Simulation(each, jobs, round(each * LOADS[load]), seed) for each in (nodes, 50))
+
+def measure(nodes, jobs, load, seed):
+    """Returns microseconds of CPU for each event, and the same for 50 nodes, which run in between."""
+    large = Simulation(nodes, jobs, round(nodes * LOADS[load]), seed)
+    small = Simulation(50, 10**9, round(50 * LOADS[load]), seed)
     gc.collect()
-    gc.freeze()
+    gc.freeze()  # the hub keeps waiting jobs in its database, out of the collector's sight
     seconds, events = Counter(), Counter()
     while large.jobs:
-        for simulation, stretch in ((large, 20_000), (small, 4_000)):
+        for simulation, stretch in ((large, 20_000), (small, 2_000)):
             began = time.process_time()
-            events[simulation] += sum(simulation.advance() for _ in range(stretch))
+            count = sum(simulation.advance() for _ in range(stretch))
             seconds[simulation] += time.process_time() - began
+            events[simulation] += count
+            assert count, "jobs wait, and nothing is left to happen"
     assert large.tally["succeeded"] + large.tally["failed"] == jobs
-    return *(1e6 * seconds[each] / events[each] for each in (large, small)), events[large]
+    return [1e6 * seconds[each] / events[each] for each in (large, small)]
 
 
 def main(arguments=()):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=1_000_000, help="on the largest fleet")
+    parser.add_argument("--jobs", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args(arguments)
     for load in LOADS:
-        for nodes in (500, 5000):
-            jobs = args.jobs * nodes // 5000
-            cost, small_cost, events = measure(nodes, jobs, load, args.seed)
-            print(
-                f"{load}, {nodes:,} nodes, {jobs:,} jobs, {events:,} events: {cost:.0f} µs an event, "
-                f"{cost / small_cost:.2f}x that of 50 nodes ({small_cost:.0f} µs)",
-                flush=True,
-            )
+        calls = [calls_for_each_event(nodes, load, args.seed) for nodes in (50, 500, 5000)]
+        figures = ", ".join(f"{each:.0f}" for each in calls)
+        say(f"{load}: calls an event on 50, 500, 5,000 nodes", figures, calls[-1] / calls[0], "flat")
+        large, small = measure(5000, args.jobs, load, args.seed)
+        figures = f"{large:.0f} µs an event; 50 nodes {small:.0f} µs"
+        say(f"{load}: {args.jobs:,} jobs on 5,000 nodes", figures, large / small, "flat")
 
 
 if __name__ == "__main__":
