@@ -16,7 +16,11 @@ sh -c 'while :; do sleep 1000 & echo $! >> "$0"; sleep 0.05; done' "$1" &
 echo $$ >> "$1"
 wait
 """
-COUNTER = 'until [ -e "$1" ]; do printf . >> "$0"; sleep 0.005; done; echo finished'
+# It starts no process, and unlike the tests' Python, any user can run it.
+COUNTER = """
+until (-e $ARGV[1]) { open(F, ">>", $ARGV[0]); print F "."; close F; select(undef, undef, undef, 0.005) }
+print "finished\\n"
+"""
 
 
 @on(*LINKS, *ENGINES, *ENGINES_OVER_SSH)
@@ -82,7 +86,7 @@ def test_kill_leaves_nothing(deck, rig):
 @on(*LINKS, *ENGINES)
 def test_a_frozen_job_stands_still_and_then_finishes(deck, rig):
     ticks, stop, beside = (deck.folder / name for name in ("ticks", "stop", "beside"))
-    job = deck.run("--", "sh", "-c", '"$@" | cat', "sh", "sh", "-c", COUNTER, ticks, stop)
+    job = deck.run("--", "sh", "-c", '"$@" | cat', "sh", "perl", "-e", COUNTER, ticks, stop)
     eventually(ticks.exists)
     assert deck.cli("hold", job).stdout == f"job {job}: frozen\n"
     if rig.pool()["driver"] in ENGINES:  # which say so before the signal has landed
@@ -90,7 +94,7 @@ def test_a_frozen_job_stands_still_and_then_finishes(deck, rig):
     else:
         assert {process["state"] for process in deck.json("tree", job)} == {"stopped"}
     frozen_at = ticks.stat().st_size
-    other = deck.run("--", "sh", "-c", COUNTER, beside, stop)
+    other = deck.run("--", "perl", "-e", COUNTER, beside, stop)
     eventually(lambda: beside.exists() and beside.stat().st_size > 30)
     assert ticks.stat().st_size == frozen_at
     stop.touch()

@@ -83,8 +83,8 @@ def script(array: Array, sandboxed: bool, relay: bool, redacted: bool) -> str:
     lines += [f"limit=$(($(date +%s) + {math.ceil(spec.get('input_wait', 0))}))", "case $1 in"]
     for task, (launch, layout) in enumerate(array.jobs):
         lines += [f"{task})", *(f"  {line}" for line in _task(launch, layout, sandboxed)), "  ;;"]
-    stdout = ">&3" if sandboxed and "stdout" not in spec else '>>"$stdout"'
-    stderr = "2>&4" if sandboxed and "stderr" not in spec else '2>>"$stderr"'
+    stdout = ">&3" if sandboxed and not spec.get("stdout") else '>>"$stdout"'
+    stderr = "2>&4" if sandboxed and not spec.get("stderr") else '2>>"$stderr"'
     streams = f"""<"$stdin" {stdout} {"2>&1" if spec.get("merge_stderr") else stderr} 3>&- 4>&-"""
     variables = "\n  ".join([*_shared_variables(spec, context, redacted), "identify"])
     lines += ["esac", _RUN.format(streams=streams, variables=variables)]
@@ -104,8 +104,12 @@ def _task(launch: Launch, layout: AttemptLayout, sandboxed: bool) -> Iterator[st
         yield f"{{ {make}cd {folder}; }} 2>/dev/null || fail folder"
     for number, (path, size) in enumerate(inputs_of(layout, spec)):
         yield f"input {number} {_here(path)} {'' if size is None else size}"
-    yield f"""stdin={_here(layout.fill(spec.get("stdin") or os.devnull))}; [ -r "$stdin" ] || fail stdin"""
-    named: dict[str, str] = {name: layout.fill(spec[name]) for name in ("stdout", "stderr") if name in spec}
+    named: dict[str, str] = {
+        name: layout.fill(spec[name]) if sandboxed else str(layout.named_path(name))
+        for name in ("stdin", "stdout", "stderr")
+        if spec.get(name)
+    }
+    yield f"""stdin={_here(named.pop("stdin", os.devnull))}; [ -r "$stdin" ] || fail stdin"""
     for name in named if sandboxed else ("stdout",) if spec.get("merge_stderr") else ("stdout", "stderr"):
         append = " append" if name in named and spec.get("append") else ""
         yield f'{name}={_here(named.get(name) or layout.output_path(name))}; stream {name} "${name}"{append}'

@@ -60,12 +60,11 @@ class HtcondorOptions(SubmitHostOptions):
                 )
         if not self.shared_filesystem:
             refuse_options(spec, _SANDBOX_REFUSALS)
-            for stream in ("stdout", "stderr"):
-                if (
-                    os.path.normpath(spec.get(stream, "-")).split("/")[0] in ("", "..")
-                    and spec[stream] != os.devnull
-                ):
-                    raise Unsupported(stream, f"{_IN_SANDBOX}; name a file in that folder, and --fetch it")
+            for stream in ("stdin", "stdout", "stderr"):
+                path = os.path.normpath(spec.get(stream) or os.devnull)
+                if path != os.devnull and path.split("/")[0] in ("", "..", "~"):
+                    how = "--send" if stream == "stdin" else "--fetch"
+                    raise Unsupported(stream, f"{_IN_SANDBOX}; name a file in that folder, and {how} it")
         spec = super().prepare(spec)
         limited = "timeout" in spec and spec.get("on_timeout") != "hold"
         if limited and "periodic_remove" in map(str.lower, spec.get("engine", ())):
