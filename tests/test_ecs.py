@@ -43,9 +43,9 @@ def test_results_and_logs_are_those_of_the_jobs_own_container(deck, ecs):
     told = {"state": "STOPPED", "stop_code": "EssentialContainerExited", "task_definition": "own:1"}
     assert told.items() <= job["engine"].items()
     assert "program not found: no-such" in deck.cli("run", "--follow", "--", "no-such", code=127).stderr
-    deck.finish(job := deck.run("--", "seq", "25000"))
-    assert deck.output(job) == "".join(f"{number}\n" for number in range(1, 25001))
-    assert deck.output(job, "--tail", "1") == "25000\n"
+    crash = deck.shell("cat; kill -SEGV $$")
+    assert result(deck.finish(crash)) == ("failed", "exit", 139)
+    assert deck.cli("run", "--follow", "--shell", "echo ${MINE-unset}", env={"MINE": "x"}).stdout == "unset\n"
     ecs.aws.broken["GetLogEvents"] = AwsError("AccessDeniedException")
     kept = deck.cli("logs", 2, code=1)
     assert kept.stdout == "b=c 2\nerr\n" and "AccessDenied" in kept.stderr

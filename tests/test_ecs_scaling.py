@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jobdeck.drivers.ecs.machines import Machine
 from jobdeck.drivers.ecs.scaling import Instance, Limits, Plan, Size, decide
 
 BLANK, FULL = Size(8192, 30000, 4), Size(0, 0, 0)
@@ -67,6 +68,12 @@ def test_what_never_joins_or_never_launches_is_given_back():
     assert plan([], idle("a", 899, "joining"), idle("b", 900, "joining")) == Plan(1, [], ["b"])
     assert plan([], busy("a"), desired=4) == Plan(1, [], [])
     assert plan([], idle("a", 0), desired=4).desired == 4  # the group might pick "a" as a task lands on it
+
+
+def test_our_own_tasks_count_before_their_instance_shows_them():
+    live = [{"containerInstanceArn": arn, "containers": [{"gpuIds": ["a", "b", "c"]}]} for arn in ("x", "y")]
+    machine = Machine("i-1", "x", "ready", "g5", BLANK, BLANK, 0).counting(live)
+    assert (machine.tasks, machine.free.gpus) == (1, 1)
 
 
 tasks = st.lists(st.builds(task, st.integers(1, 5), st.integers(1, 9)), max_size=12)

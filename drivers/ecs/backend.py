@@ -6,7 +6,6 @@ import asyncio
 import json
 import sys
 import time
-from collections import Counter
 from collections.abc import Sequence
 
 from jobdeck.drivers.agent.frames import Message
@@ -153,8 +152,9 @@ class EcsBackend:
         waiting = self._submitter.next_round()
         rows = {each.id: each.row() for some in machines.values() for each in some}
         if self._group and self._options.gpu:
-            ours = Counter(task.get("containerInstanceArn", "") for task in live)
-            await self._group.tend(waiting, machines[self._options.gpu.cluster], ours)
+            await self._group.tend(
+                waiting, [each.counting(live) for each in machines[self._options.gpu.cluster]]
+            )
             self._context.listener.pool_trouble(self._group.trouble)
             rows.update(self._group.rows)
         on_fargate = [task for task in live if task.get("launchType") == "FARGATE"]

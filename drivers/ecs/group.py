@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,10 +42,9 @@ class Group:
             raise Rejected(f"there is no Auto Scaling group {name}")
         return dict(answer["AutoScalingGroups"][0])
 
-    async def tend(self, waiting: Sequence[Size], machines: list[Machine], ours: Counter[str]) -> None:
-        """`ours` counts this pool's tasks by container instance, as ECS's own count may lag."""
+    async def tend(self, waiting: Sequence[Size], machines: list[Machine]) -> None:
         try:
-            await self._tend(waiting, machines, ours)
+            await self._tend(waiting, machines)
             self._fault = None
         except DriverError as error:  # the jobs that run are none the worse for it
             self._fault = f"cannot scale the GPU cluster: {error}"
@@ -55,7 +53,7 @@ class Group:
     def trouble(self) -> str | None:
         return self._fault or self._strays
 
-    async def _tend(self, waiting: Sequence[Size], machines: list[Machine], ours: Counter[str]) -> None:
+    async def _tend(self, waiting: Sequence[Size], machines: list[Machine]) -> None:
         group, now, settings = await self.describe(), time.monotonic(), self._settings
         members = {
             each["InstanceId"]: each
@@ -67,7 +65,7 @@ class Group:
         self._given_back &= {each["InstanceId"] for each in group["Instances"]}
         sizes = [each.whole for each in joined.values() if each.state == "ready"]
         self.blank = Size(*map(max, zip(*sizes, strict=True))) if sizes else self._unseen
-        instances = [self._instance(name, joined.get(name), ours, now) for name in members]
+        instances = [self._instance(name, joined.get(name), now) for name in members]
         if (sizes or not waiting) and now >= self._paused_until:
             self._strays, self._pause = None, 0.0
         self._quiet = {name: self._quiet[name] for name in members}
@@ -84,9 +82,9 @@ class Group:
         await self._protect(instances, members)
         await self._carry_out(plan, group, joined)
 
-    def _instance(self, name: str, machine: Machine | None, ours: Counter[str], now: float) -> Instance:
+    def _instance(self, name: str, machine: Machine | None, now: float) -> Instance:
         state = machine.state if machine else "joining"
-        tasks = max(machine.tasks, ours[machine.arn]) if machine else 0
+        tasks = machine.tasks if machine else 0
         doing = "busy" if tasks else state
         if name not in self._quiet or self._quiet[name][0] != doing:
             self._quiet[name] = (doing, now)

@@ -21,6 +21,13 @@ class Machine(NamedTuple):
     free: Size
     tasks: int
 
+    def counting(self, live: list[Message]) -> Machine:
+        """With those of our tasks that are on it, as the instance's own figures may lag."""
+        here = [task for task in live if task.get("containerInstanceArn") == self.arn]
+        taken = sum(len(each.get("gpuIds", ())) for task in here for each in task.get("containers", ()))
+        free = self.free._replace(gpus=min(self.free.gpus, self.whole.gpus - taken))
+        return self._replace(free=free, tasks=max(self.tasks, len(here)))
+
     def row(self) -> Message:
         used = self.whole.less(self.free)
         return {
