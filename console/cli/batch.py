@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jobdeck.console.cli.call import Call, Parser
+from jobdeck.console.cli.call import Call, Parser, checked
 from jobdeck.console.cli.submitting import hand_in, read_items, submission_options
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.schema import KeyPath, convert, expect_mapping
-from jobdeck.console.yamlfile import Document
+from jobdeck.console.yamlfile import Document, read_limited
 from jobdeck.drivers.agent.frames import Message
 
+_LOOKS_LIKE_WORKFLOW = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{.*?"(?:processes|tasks)"\s*:\s*\[', re.DOTALL)
 _MERGED_KEYS = ("env", "label", "require", "engine")
 _NOT_INHERITED_BY_SERVICES = ("retries", "retry_on", "queue_timeout", "timeout", "on_timeout", "after")
 
@@ -26,15 +28,41 @@ class BatchFile:
     services: list[Any] = field(default_factory=list)
 
 
+def _parse_variable(text: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"(\w+)=(.*)", text, re.ASCII | re.DOTALL)):
+        raise ValueError(f"{text!r} is not NAME=VALUE")
+    return match[1], match[2]
+
+
 def submit_options(parser: Parser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a batch file; - is stdin")
+    parser.add_argument("file", metavar="FILE", help="a batch file or a HyperFlow workflow.json; - is stdin")
     submission_options(parser)
-    parser.examples("submit nightly.yaml --wait", 'submit nightly.yaml --key "nightly-$(date +%F)"')
+    add = parser.add_argument_group("for a workflow.json").add_argument
+    add(
+        "--var", type=checked(_parse_variable), action="append", default=[], metavar="K=V", help="fills {{K}}"
+    )
+    add("--pool", help="where its tasks run, if not in the first pool")
+    add("--transfer", action="store_true", help="send each task's inputs and fetch its outputs")
+    parser.examples(
+        "submit nightly.yaml --wait",
+        'submit nightly.yaml --key "nightly-$(date +%F)"',
+        "submit workflow.json --var band=K --pool lab --transfer",
+    )
 
 
 def submit(call: Call) -> int:
     path = Path("/dev/stdin" if call.args.file == "-" else call.args.file)
-    document = Document.read(path)
+    source = read_limited(path)
+    if _LOOKS_LIKE_WORKFLOW.match(source):
+        from jobdeck.console.cli.workflow import submit_workflow
+
+        if (code := submit_workflow(call, path, source)) is not None:
+            return code
+    if call.args.var or call.args.pool or call.args.transfer:
+        raise JobdeckError(
+            "--var, --pool and --transfer are for a workflow.json; a batch file has `defaults`"
+        )
+    document = Document(path, source)
     batch = document.convert(BatchFile)
     try:
         request = {
