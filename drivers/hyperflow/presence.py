@@ -32,13 +32,13 @@ class Presence:
         self._keys = keys
         self._claim = Claim(redis, keys, handler)
         self._progress: Message = {"phase": "starting"}
+        self._keepsake = b""  # until Redis has it
         # What holds from one phase to the next. `token` names the console's attempt, once it has said it.
         self.facts: Message = {
             "task": keys.task,
             "handler": handler,
             "host": socket.gethostname(),
             "paths": dict(log.paths),
-            "version": 0,
         }
         if secret_file := settings.text("JOBDECK_SECRET_FILE"):
             from jobdeck.drivers.hyperflow.uplink import Uplink
@@ -58,25 +58,29 @@ class Presence:
         return self._claim.hold(self.status)
 
     def update(self, progress: Message) -> None:
-        self._progress = progress
+        self._note(progress)
         self.publish()
 
     def publish(self) -> None:
         """Redis being away is no reason to disturb the job."""
-        sealed = self._announce()
         self.due = time.monotonic() + _RENEW_SECONDS
         with suppress(Unreachable, SetupError):
-            self.superseded |= self._claim.hold(self.status, sealed) != OURS
+            self.superseded |= self._claim.hold(self.status, self._keepsake) != OURS
+            self._keepsake = b""
+        if self.uplink:
+            self.uplink.announce(self.status)
 
     def report(self, result: Message, by_stream: bool) -> None:
-        self._progress = result
-        sealed = self._announce()
+        self._note(result)
         # REPORTED may be the doing of our own earlier call, whose answer was lost.
-        self.superseded = self._claim.report(self.status, sealed, result["code"], by_stream) >= 0
+        self.superseded = self._claim.report(self.status, self._keepsake, result["code"], by_stream) >= 0
+        if self.uplink:
+            self.uplink.announce(self.status)
 
-    def _announce(self) -> bytes:
-        self.facts["version"] += 1
-        return self.uplink.announce(self.status) if self.uplink else b""
+    def _note(self, progress: Message) -> None:
+        self._progress = progress
+        if self.uplink and progress["phase"] == "ended":
+            self._keepsake = self.uplink.keepsake(self.status)
 
     def abandon(self) -> None:
         """Frees the task for another executor. Also for a keeper, which cannot share our connection."""

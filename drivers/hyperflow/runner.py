@@ -81,6 +81,7 @@ class Runner:
                     if not self._again:
                         return {**result, "kept": self._kept}
                     self._begin_run()
+                    self._presence.update({"phase": "starting"})
         finally:
             if self._tether and self._report:  # after a fault of ours, the keeper ends the job
                 self._tether.peer.socket.close()
@@ -132,7 +133,9 @@ class Runner:
                 lambda: self._serial != serial or self._leaving,  # noqa: B023
                 math.inf if self._held else until,
             )
-        self._presence.facts["serial"] = self._serial
+        if self._presence.status["phase"] in ("held", "queued") and not self._killed:
+            self._presence.facts["serial"] = self._serial
+            self._presence.update({"phase": "starting"})
 
     def _try(self, number: int) -> Message:
         task, settings = self._task, self._settings
@@ -260,7 +263,7 @@ class Runner:
     def _obey(self, order: Message) -> None:
         """`bind` and `rerun` name the console's attempt; any other order must be for that attempt."""
         action, facts = order["action"], self._presence.facts
-        if action == "bind" and not facts.get("token"):
+        if action == "bind":
             facts["token"] = order["token"]
             self._presence.publish()
         elif action == "rerun" and self._kept and order["token"] != facts.get("token"):

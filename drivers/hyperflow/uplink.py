@@ -62,17 +62,19 @@ class Uplink:
     def descriptors(self) -> list[int]:
         return [self._door.fileno(), *([self._hub.fd] if self._hub else [])]
 
-    def announce(self, status: Message) -> bytes:
-        """For an ended task, returns what a console can no longer ask for once we have gone, sealed."""
+    def announce(self, status: Message) -> None:
         self._status = status
-        self._send({"op": "status", **status, "now": time.monotonic()})
-        if status["phase"] != "ended":
-            return b""
-        note = {key: status.get(key) for key in ("task", "handler", "host", "paths", "offsets")}
+        self._send({"op": "status", **status})
+
+    def keepsake(self, status: Message) -> bytes:
+        """What a console can no longer ask for once we have gone, sealed."""
+        note = {key: status.get(key) for key in ("task", "handler", "host", "paths")}
         tails = {}
         for stream in STREAMS:
             with suppress(OSError):
-                tails[stream] = os.fsdecode(self._read(stream, None, -EXCERPT_BYTES, EXCERPT_BYTES)["blob"])
+                start = status.get("offsets", {}).get(stream, 0)
+                tail = read_part(status["paths"][stream], start, -EXCERPT_BYTES, EXCERPT_BYTES)
+                tails[stream] = os.fsdecode(tail.get("blob", b""))
         recording = self.probes and self.probes.recording
         packed = base64.b64encode(recording.compress()).decode() if recording else None
         return self._secret.seal("keepsake", **note, excerpts=tails, recording=packed)
@@ -94,7 +96,7 @@ class Uplink:
             self._drop_hub()
         for message in messages or ():
             if message["op"] == "hello":
-                self._send({"op": "status", **self._status, "now": time.monotonic()})
+                self.announce(self._status)
             elif message["op"] == "ask":
                 self._answer(message)
         return [message for message in messages or () if message["op"] == "order"]
@@ -127,9 +129,8 @@ class Uplink:
         blob = answer.pop("blob", b"")
         self._send({"op": "answer", "id": question["id"], **answer}, blob)
 
-    def _read(self, stream: str, start: int | None, offset: int, size: int) -> Message:
-        start = self._status.get("offsets", {}).get(stream, 0) if start is None else start
-        return {"blob": b"", **read_part(self._status["paths"][stream], start, offset, size)}
+    def _read(self, stream: str, start: int, offset: int, size: int) -> Message:
+        return read_part(self._status["paths"][stream], start, offset, size)
 
     def _samples(self, generation: int | None, count: int, fresh: bool) -> Message:
         probes = self.probes

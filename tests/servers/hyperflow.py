@@ -109,6 +109,31 @@ class Site(contextlib.ExitStack):
         self.redis.lpush(f"{task}_msg", json.dumps({**message, "taskId": task, **fields}))
         return task
 
+    def declare(self, *commands, name="flow", function="redisCommand", engine=None):
+        """Writes a workflow as the engine does, with a chain of shell commands. Returns their tasks' ids."""
+        number, engine = self.redis.incr("wfglobal:nextId"), engine or os.urandom(4).hex()
+        with self.redis.pipeline() as pipe:
+            for process, command in enumerate(commands, 1):
+                key = f"wf:{number}:task:{process}"
+                config = json.dumps({"executor": {"executable": "sh", "args": ["-c", command]}})
+                about = {"name": f"step{process}", "fun": function, "config": config, "wfname": name}
+                pipe.hset(key, mapping={**about, "status": "waiting"})
+                pipe.zadd(f"wf:{number}:tasks", {process: 0})
+                pipe.zadd(f"{key}:ins", {process: 1})
+                pipe.zadd(f"{key}:outs", {process + 1: 1})
+            pipe.hset(f"wf:{number}", "status", "running").execute()
+        return [f"{engine}:{number}:{process}:1" for process in range(1, len(commands) + 1)]
+
+    def fire(self, task):
+        """What the engine does when a declared task's inputs are there, short of starting an executor."""
+        fields = json.loads(self.redis.hget(self.mark(task, "running"), "config"))["executor"]
+        return self.send(fields["executable"], *fields["args"], task=task)
+
+    def mark(self, task, status):
+        key = "wf:{1}:task:{2}".format(*task.split(":"))
+        self.redis.hset(key, "status", status)
+        return key
+
     def codes(self, task):
         pending = self.redis.sismember(f"wf:{task.split(':')[1]}:tasksPendingCompletionHandling", task)
         codes = sorted(map(int, self.redis.smembers(task)))
