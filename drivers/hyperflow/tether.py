@@ -46,7 +46,11 @@ class Tether:
         """The job inherits our environment and umask, and adds to the output files that `spec` names."""
         os.umask(umask := os.umask(0o077))
         context = {"folder": folder, "umask": umask, "environment": dict(os.environ)}
-        recipe = {"site": {"root": folder}, "spec": {**spec, "append": True}, "context": context}
+        recipe = {
+            "site": {"root": folder, "home": folder},
+            "spec": {**spec, "append": True},
+            "context": context,
+        }
         self.peer.send(
             pack({"op": "run", "token": token, "index": None, "item": None, "grant": {}, **recipe})
         )

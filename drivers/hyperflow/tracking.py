@@ -95,8 +95,6 @@ class Tracked:
         return Report(self.token, "queued", reason=reason, details=self._details(_NOT_STARTED))
 
     def _ended(self, cause: str | None, reason: str | None) -> Report:
-        now = time.time()
-        began = (self.told and self.told.started_at) or now
-        return Report(
-            self.token, "ended", began, now, cause=cause, reason=reason, details=self._details(_MOVED_ON)
-        )
+        now, began = time.time(), self.told and self.told.started_at
+        details = {**self._details(_MOVED_ON), "never_started": not began}  # an unseen start is not made up
+        return Report(self.token, "ended", began or now, now, cause=cause, reason=reason, details=details)
