@@ -94,9 +94,9 @@ class Arrays:
         tokens = [launch.token for launch, _ in array.jobs]
         lines = []
         for old in {self._places[token][0] for token in tokens if token in self._places}:
-            unused = f'[ ! -s "$file" ] || exit {ARRIVED_AFTER_ALL}'
-            lines += [f"rm -f {old}/run", f"for file in {old}/*.record {old}/events; do {unused}; done"]
-            lines += [f"rm -rf {old}"]
+            traces = f'for file in {old}/*.record; do [ ! -e "$file" ]; done && [ ! -s {old}/events ]'
+            check = f"{traces} || exit {ARRIVED_AFTER_ALL}"
+            lines += [check, f"rm -f {old}/run", check, f"rm -rf {old}"]
             self.drop(old)
         self._add(array.folder, tokens)
         lines += [f"mkdir -p {array.folder}", f"cd {array.folder}"]

@@ -100,7 +100,7 @@ class SubmitHost:
 
     async def _start(self) -> Process:
         if not self._host:
-            return await _start_here(self._argv)
+            return await start_here(self._argv)
         if self._refusal or not self._connection:
             raise LinkDown(self._refusal or f"{self._host} is out of reach")
         try:
@@ -109,7 +109,7 @@ class SubmitHost:
             raise self._down(error) from None
 
 
-async def _start_here(argv: list[str]) -> Process:
+async def start_here(argv: list[str]) -> Process:
     pipe, merged = asyncio.subprocess.PIPE, asyncio.subprocess.STDOUT
     try:
         child = await asyncio.create_subprocess_exec(

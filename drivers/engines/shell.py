@@ -103,7 +103,9 @@ class Shell:
             piece = await asyncio.to_thread(source.read, _PIECE)
             self._process.send(b"%d\n%b" % (len(piece), piece))
             if not piece:
-                return await self._outcome(None)
+                outcome = await self._outcome(None)
+                self.close()
+                return outcome
 
     async def _outcome(self, sink: IO[bytes] | None) -> Outcome:
         stdout = await self._read(sink)

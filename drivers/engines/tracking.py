@@ -66,7 +66,8 @@ class Tracked(EngineJob):
     def report(self) -> Report:
         return self.status._replace(
             serial=self._serial,
-            reason=self._refusal or self.status.reason,
+            reason=self._refusal
+            or (self._why_frozen() if self.status.phase == "frozen" else self.status.reason),
             awaits_files=self.is_unsent and self._lacks_files,
             details=deepcopy(self.details),
         )
@@ -95,8 +96,6 @@ class Tracked(EngineJob):
         self.status = report
         if report.phase in ("running", "frozen") and report.started_at is None:
             self.status = self.status._replace(started_at=self.details.setdefault("limit_from", now))
-        if report.phase == "frozen" and not report.reason:
-            self.status = self.status._replace(reason=self._deadline_warning())
         if not unchanged:
             self._refusal = None
         elif self._error and self._goal == "end":
@@ -200,11 +199,13 @@ class Tracked(EngineJob):
             self._order = Order("freeze")
         else:
             details["overdue"] = "frozen"
-            words = f"ran past its time limit of {format_duration(spec['timeout'])}"
-            if not (self.status.reason or "").startswith(words):
-                self.status = self.status._replace(
-                    reason="; ".join(filter(None, (words, self.status.reason)))
-                )
+
+    def _why_frozen(self) -> str | None:
+        overdue = (
+            self.details.get("overdue")
+            and f"ran past its time limit of {format_duration(self.launch.spec['timeout'])}"
+        )
+        return "; ".join(filter(None, (overdue, self.status.reason, self._deadline_warning()))) or None
 
     def _deadline_warning(self) -> str | None:
         spec, deadlines = self.launch.spec, [self.details.get("deadline")]

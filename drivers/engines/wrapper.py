@@ -53,11 +53,18 @@ _RUN = """\
 )
 status=$?"""
 
+# HTCondor leaves SIGPIPE ignored, which a shell cannot undo but GNU env can.
+_DEFAULT_SIGNALS = """\
+if [ $# = 1 ] && env --default-signal true 2>/dev/null; then
+  exec env --default-signal /bin/sh "$0" "$1" -
+fi"""
+
 # HTCondor signals only the first process, which as the leader of its group can pass the signal on.
 _RELAY = """\
-trap 'trap : TERM; kill -TERM -$$' TERM
+trap 'waiting=1; trap waiting=1 TERM; kill -TERM -$$' TERM
 ( trap - INT QUIT; main "$1" ) &
-while wait $!; status=$?; kill -0 $! 2>/dev/null; do :; done
+waiting=1
+while [ -n "$waiting" ]; do waiting=; wait $!; status=$?; done
 exit $status"""
 
 
@@ -77,7 +84,8 @@ def script(array: Array, sandboxed: bool, relay: bool, redacted: bool) -> str:
     record = (
         f"$PWD/{SANDBOX_RECORD}; mkdir -p {SANDBOX_OUTPUTS}" if sandboxed else f"{array.folder}/$1.record"
     )
-    lines = ["#!/bin/sh", f"export PATH; record={record}", 'exec 3>&1 4>&2 >>"$record" 2>&1', _FUNCTIONS]
+    lines = ["#!/bin/sh", *[_DEFAULT_SIGNALS] * relay]
+    lines += [f"export PATH; record={record}", 'exec 3>&1 4>&2 >>"$record" 2>&1', _FUNCTIONS]
     lines += ["main() {", "trap : TERM", 'echo "@start $(date +%s) $(uname -n)"']
     lines += [f"umask {context.get('umask', 0o022):03o}"]
     lines += [f"limit=$(($(date +%s) + {math.ceil(spec.get('input_wait', 0))}))", "case $1 in"]

@@ -41,7 +41,7 @@ _COMMANDS: dict[Action, str] = {
 class Slurm(CommandLineBackend):
     title = "Slurm"
     programs = ("sbatch", "squeue", "scancel", "scontrol", "sinfo")
-    version_command = "sbatch --version"
+    version_command = "sinfo --version"
     outage = re.compile(r"Unable to contact|timed out|Zero Bytes|[Cc]onnection|Communication|standby mode")
     no_room = re.compile(r"MaxSubmit|SubmitJob|temporarily una")
     actions = frozenset({*_COMMANDS, "cancel"})

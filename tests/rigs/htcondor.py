@@ -8,7 +8,6 @@ class Rig(EngineRig):
     never_starts = ("--engine", 'requirements=Machine == "nowhere"')
 
     def submit_outside(self, script):
-        description = f"executable={script} output=outside.out stream_output=true"
-        return self.server.run(
-            f"condor_submit -terse {description} -queue 1 /dev/null", cwd=self._deck.work
-        ).split()[0]
+        lines = f"executable={script} output=outside.out stream_output=true should_transfer_files=YES queue"
+        submit = f"printf '%s\\n' {lines} | condor_submit -terse -"
+        return self.server.run(submit, cwd=self._deck.work).split()[0]

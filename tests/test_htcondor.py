@@ -1,0 +1,107 @@
+"""What is particular to HTCondor."""
+
+import json
+
+import psutil
+
+from jobdeck.drivers.htcondor.job_log import JobLog
+from tests.harness import eventually, is_alive, numbers_in
+from tests.rigs import on
+from tests.servers.htcondor import SITE
+
+
+def story(deck, job):
+    events = [each for each in deck.ask("events", job=job) if each["kind"].startswith("htcondor_")]
+    return [(each["kind"].removeprefix("htcondor_"), each["detail"]) for each in events]
+
+
+def kinds(deck, job):
+    return [kind for kind, _ in story(deck, job) if kind not in ("file_transfer", "image_size")]
+
+
+@on("htcondor")
+def test_each_event_of_the_job_log_reaches_ours_once(deck, rig):
+    job, gate = deck.gated("exit 4", "--engine", "description=costs $(5)")
+    engine_id = deck.job(job)["engine"]["id"]
+    assert rig.server.run(f"condor_q {engine_id} -af JobDescription") == "costs $(5)\n"
+    eventually(lambda: "image_size" in dict(story(deck, job)))
+    deck.cli("hold", job, "--evict")
+    assert "(code 1, subcode 0)" in deck.job(job)["reason"]
+    deck.cli("hub", "stop")
+    gate.touch()
+    deck.cli("hub", "start")
+    deck.reach(job, "held")
+    deck.cli("release", job)
+    assert (deck.finish(job)["engine"]["id"], deck.job(job)["attempt"]) == (engine_id, 1)
+    assert kinds(deck, job) == ["submit", "execute", "evict", "hold", "release", "execute", "terminate"]
+    told = dict(story(deck, job))
+    assert (told["execute"], told["terminate"]) == (f"on {rig.machine} at {SITE}", "with exit code 4")
+    assert "condor_hold" in told["hold"]
+    report = deck.json("report")
+    assert [[group["name"] for group in report[key]] for key in ("sites", "nodes")] == [[SITE], [rig.machine]]
+
+
+@on("htcondor")
+def test_a_hold_by_htcondor_shows_its_reason_and_a_removal_is_a_kill(deck, rig):
+    job = deck.run("--engine", "transfer_input_files=/no/such/input", "--", "true")
+    assert "(code 13, subcode 2)" in deck.reach(job, "held")["reason"]
+    rig.server.run("condor_rm -all")
+    assert deck.finish(job)["state"] == "killed" and kinds(deck, job)[-1] == "abort"
+
+
+@on("htcondor")
+def test_the_time_limit_holds_without_the_hub(deck, rig):
+    pids = deck.folder / "pids"
+    job = deck.run("--timeout", "3s", "--", "sh", "-c", 'echo $$ > "$0"; exec sleep 1000', pids)
+    eventually(lambda: deck.job(job)["engine"])
+    deck.cli("hub", "stop")
+    eventually(lambda: numbers_in(pids) and not is_alive(numbers_in(pids)[0]))
+    deck.cli("wait", job, code=1)
+    assert deck.job(job)["cause"] == "timeout"
+
+
+@on("htcondor")
+def test_a_dropped_completion_event_is_made_good_from_history(deck, rig):
+    job, gate = deck.gated("exit 5")
+    deck.cli("hub", "stop")
+    gate.touch()
+    eventually(lambda: not rig.server.queue())
+    for path in (*rig.files("arrays/*/events"), *rig.files("arrays/*/*.record")):
+        path.unlink()
+    deck.cli("hub", "start")
+    assert (deck.finish(job)["exit_code"], deck.job(job)["engine"]["site"]) == (5, SITE)
+
+
+@on("htcondor")
+def test_a_shared_filesystem_gives_the_submitters_folder_and_variables(deck, rig):
+    deck.configure(pools={"main": rig.pool(shared_filesystem=True)})
+    shown = deck.cli("run", "--follow", "--shell", 'echo "$PWD $MINE"; yes | head -1', env={"MINE": "kept"})
+    assert (shown.stdout, deck.output(1, "--stderr")) == (f"{deck.work} kept\ny\n", "")
+
+
+@on("htcondor")
+def test_a_job_whose_starter_dies_runs_again_and_says_why(deck, rig):
+    pids = deck.folder / "pids"
+    job = deck.run("--", "sh", "-c", 'echo $$ >> "$0"; [ $(wc -l < "$0") = 2 ] || exec sleep 1000', pids)
+    eventually(lambda: numbers_in(pids))
+    deck.reach(job, "running")
+    next(
+        each for each in psutil.Process(numbers_in(pids)[0]).parents() if each.name() == "condor_starter"
+    ).kill()
+    assert deck.finish(job)["state"] == "succeeded"
+    assert {"disconnect", "reconnect_failed"} <= set(kinds(deck, job))
+
+
+def test_the_log_is_read_in_any_pieces_and_past_damage():
+    def event(number, **values):
+        base = {"EventTypeNumber": number, "Cluster": 7, "Proc": 0, "EventTime": "2026-01-01T01:00:00"}
+        return json.dumps({**base, **values}, indent=4) + "\n"
+
+    text = (
+        event(7, Message="disk\n} full") + "{\n  broken\n}\n" + event(5, TerminatedBySignal=9, ToE={"How": 1})
+    )
+    log = JobLog()
+    for end in range(len(text) + 1):
+        log.feed(text.encode()[log.offset : end], "+0100")
+    told = [(entry.kind, entry.detail, entry.at) for entry in log.stories[0].entries]
+    assert told == [("shadow_exception", "disk\n} full", 1767225600), ("terminate", "by SIGKILL", 1767225600)]
