@@ -2,6 +2,7 @@
 
 import signal
 
+import psutil
 import pytest
 
 from tests.harness import eventually, is_alive, numbers_in
@@ -201,6 +202,11 @@ def test_a_task_outlives_its_executor_and_another_secret_cannot_steer_it(deck, s
     other.chmod(0o600)
     task, executor = running(deck, site, JOBDECK_SECRET_FILE=other)
     assert "do not share a secret" in str(deck.json("hold", 1, code=1))
+    executor.send_signal(signal.SIGSTOP)
+    eventually(lambda: psutil.Process(executor.pid).status() == psutil.STATUS_STOPPED)
+    records = "jobdeck:hf:wf:1:task:1"
+    site.redis.hset(records, task, b"1 " + site.redis.hget(records, task).partition(b" ")[2])  # long ago
+    assert "gone silent" in deck.reach(1, "unknown")["reason"]
     executor.send_signal(signal.SIGKILL)
     assert "its executor was ended" in deck.reach(1, "queued")["reason"]
     (site.work / "gate").touch()
@@ -216,3 +222,16 @@ def test_later_firings_and_functions_without_an_executor(deck, site):
     reach(deck, 2, "succeeded")
     site.execute(site.send("false", task=f"{first[:-1]}2"))
     assert reach(deck, 3, "failed")["batch"] == "flow-repeats"
+
+
+def test_a_kept_task_stays_unreported_when_its_executor_is_stopped(deck, site):
+    open_pool(deck, site)
+    task, executor = running(deck, site)
+    deck.cli("kill", 1)
+    executor.terminate()
+    assert "stays unreported" in site.finish(executor, 143)
+    assert site.codes(task) == []
+    deck.cli("retry", 1)
+    eventually(lambda: "its executor was ended" in (deck.job(1)["reason"] or ""))
+    (site.work / "gate").touch()
+    assert site.execute(task) == [0] and deck.reach(1, "succeeded")

@@ -34,6 +34,7 @@ from jobdeck.drivers.redis.mailbox import RedisLost
 
 _SHORTEST_PAUSE = 0.05
 _JOIN_SECONDS = 10.0  # an executor dials only once its task has lasted a moment
+_REPORTS_AT_ONCE = 500
 _PULSE_SECONDS = 1.0
 _ENGINE_SLOTS = 2**31  # the engine has its own limits, and a retry must not wait behind its queue
 _NO_FILES = "a hyperflow pool moves and removes no files"
@@ -79,7 +80,7 @@ class HyperflowDriver:
         self._listener.node_up(self._node, info, reports)
         while True:
             for workflow, processes in seen:
-                self._tell(await self._news(await self._adopt(workflow, processes)))
+                await self._tell(await self._news(await self._adopt(workflow, processes)))
             self._pulse()
             await asyncio.sleep(_SHORTEST_PAUSE)
             with suppress(TimeoutError):
@@ -87,11 +88,12 @@ class HyperflowDriver:
                     await self._wake.wait()
             self._wake.clear()
             seen, reports = await self._look()
-            self._tell(reports)
+            await self._tell(reports)
 
-    def _tell(self, reports: list[Report]) -> None:
-        if reports:
-            self._listener.attempts_changed(self._node, reports)
+    async def _tell(self, reports: list[Report]) -> None:
+        for start in range(0, len(reports), _REPORTS_AT_ONCE):
+            self._listener.attempts_changed(self._node, reports[start : start + _REPORTS_AT_ONCE])
+            await asyncio.sleep(0)
 
     def _track(self, task: str, token: str) -> Tracked:
         self._tracked[task], self._tasks[token] = Tracked(task, token), task

@@ -68,7 +68,7 @@ class Settings:
 
     def logged_variables(self) -> Message:
         """HF_LOG_CPU_REQUEST=2 is {"cpuRequest": 2}."""
-        found: Message = {}
+        found: Message = {"nodeName": os.uname().nodename}  # the log parser fails without one
         for name, text in self._environment.items():
             if name.startswith("HF_LOG_"):
                 first, *rest = name.removeprefix("HF_LOG_").lower().split("_")

@@ -11,12 +11,12 @@ from jobdeck.drivers.hyperflow.message import STREAMS
 from jobdeck.drivers.hyperflow.settings import LEVELS, Settings
 
 APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))} | {9: "\t", 10: "\\n"}
+_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), *range(127, 160))} | {9: "\t", 10: "\\n"}
 
 
 def as_json(value: object) -> str:
     """The parser cannot take a ' in JSON."""
-    return json.dumps(value, separators=(",", ":")).replace("'", "\\u0027")
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).replace("'", "\\u0027")
 
 
 def one_line(text: str) -> str:
@@ -56,7 +56,8 @@ class TaskLog:
         self.write("info", [one_line(text)])
 
     def complain(self, level: str, text: str) -> None:
-        self.write(level, [one_line(text)])
+        # With a task's name first, the parser could take the line for one of those that it evaluates.
+        self.write(level, [f"jobdeck: {one_line(text)}"])
         say(self._settings, level, text)
 
     def write(self, level: str, lines: list[str]) -> None:
