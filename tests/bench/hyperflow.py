@@ -1,8 +1,8 @@
 """Our HyperFlow executor beside the original: one short task, and watching a job with idle children."""
 
 import os
-import re
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,12 +12,13 @@ import psutil
 from tests.bench.measuring import cpu_seconds, in_pairs, installed, process_seconds, say
 from tests.harness import eventually
 from tests.servers.hyperflow import Site, original, provide
-from tests.servers.provide import program
 
 SHORT_PAIRS = 15
 CHILDREN = 200
 SETTLE_SECONDS = 3
 WINDOW_SECONDS = 10
+STARTER = """import os, sys
+print(os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[2].ru_maxrss)"""
 IDLE = f"for i in $(seq {CHILDREN}); do sleep 600 & done; echo $$ > main; wait"
 
 
@@ -31,10 +32,10 @@ def wall_seconds(site, executor):
 def peak_mib(site, executor):
     """Of its largest process. A small program starts it, as the figure begins at the starter's size."""
     task = site.send("/bin/true")
-    argv = [program("busybox"), "time", "-v", *executor, task, site.url]
-    said = subprocess.run(argv, env=site.environment, capture_output=True, text=True, check=True).stderr
+    argv = [sys.executable, "-S", "-c", STARTER, *executor, task, site.url]
+    said = subprocess.run(argv, env=site.environment, capture_output=True, check=True).stdout
     assert site.collect(task) == 0
-    return int(re.search(r"Maximum resident set size \(kbytes\): (\d+)", said)[1]) / 1024
+    return int(said.split()[-1]) / 1024
 
 
 def watch(site, executor):
