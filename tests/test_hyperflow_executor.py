@@ -186,11 +186,12 @@ def test_a_dry_run_and_quiet_logs(site):
 
 
 def test_the_task_log_is_what_the_parser_reads(site):
-    task = site.send("sh", "-c", f"sleep 600 &\n{GATED}; kill $! # it's over")
+    task = site.send("sh", "-c", f"sleep 600 & echo $! > child\n{GATED}; kill $! # it's over")
     variables = {"HF_LOG_CPU_REQUEST": "0.5", "HF_LOG_NODE_NAME": "vm", "HF_LOG_SPOT": "true"}
     executor = site.start(task, env=variables, PROBE_INTERVAL=50)
     (pid,) = started(site)
-    eventually(lambda: site.log(task).count(f"Procusage: pid: {pid} ") > 2)
+    (child,) = started(site, "child")
+    eventually(lambda: site.log(task).count(f"Procusage: pid: {child} ") > 2)
     (site.work / "gate").touch()
     site.finish(executor)
     lines = texts(site.log(task))
@@ -204,8 +205,8 @@ def test_the_task_log_is_what_the_parser_reads(site):
         "Job command: 'sh -c"
     )
     commands = values("command: ")
-    assert commands[0]["pid"] == pid and [each["command"] for each in commands].count(["sleep", "600"]) == 1
-    usage = values(f"Procusage: pid: {pid} ")[-1]
+    assert commands[0]["pid"] == pid and [each["pid"] for each in commands].count(child) == 1
+    usage = values(f"Procusage: pid: {pid} ")[0]
     assert (
         list(usage) == ["cpu", "memory", "ctime", "elapsed", "timestamp", "pid", "ppid"] and usage["memory"]
     )

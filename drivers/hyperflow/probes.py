@@ -84,7 +84,7 @@ class Probes:
         for pid, tracked in watch.tracked.items():
             process = tracked.process
             logged = self._logged[process.identity] = earlier.get(process.identity) or _Logged(process)
-            if now < logged.due:
+            if now < logged.due or process.dead:
                 continue
             if process.identity not in earlier and process.identity != self._main:
                 lines.append(self._command(pid, procfs.arguments(pid) or [process.name]))
