@@ -73,14 +73,14 @@ def run_demo(words: list[str]) -> int:
 
 
 @contextmanager
-def demo_hub() -> Iterator[Endpoint]:
+def demo_hub() -> Iterator[None]:
     """Points this process's JOBDECK_HOME at it."""
     home = Path(tempfile.mkdtemp(prefix="jobdeck-demo-"))
     os.environ["JOBDECK_HOME"] = str(home)
     endpoint = Endpoint()
     try:
         _populate(home, endpoint)
-        yield endpoint
+        yield
     finally:
         with suppress(JobdeckError):
             Client.open(endpoint).stop_hub(kill_jobs=True, grace=0)

@@ -1,4 +1,4 @@
-"""`python -m tests.screenshot FILE.png` photographs the console on the running demo."""
+"""`python -m tests.screenshot CONSOLE.png [WALL.png]` photographs the running demo."""
 
 import asyncio
 import sys
@@ -9,9 +9,11 @@ import resvg_py
 from rich.cells import cell_len
 
 from jobdeck.console.demo import demo_hub
+from jobdeck.console.endpoint import Endpoint
 from jobdeck.console.preferences import Preferences
 from jobdeck.console.tui.app import ConsoleApp
 from jobdeck.console.tui.link import HubLink
+from jobdeck.console.tui.wall.app import WallApp
 
 WIDTH, HEIGHT = 9, 18  # of a cell
 BORDER = 10
@@ -63,13 +65,16 @@ def photograph(app, path):
     Path(path).write_bytes(bytes(resvg_py.svg_to_bytes(svg_string=svg)))
 
 
-async def _photograph_demo(endpoint, path):
-    app = ConsoleApp(HubLink(endpoint), Preferences())
-    async with app.run_test(size=(132, 38)):
-        await asyncio.sleep(50)  # for the charts to fill
-        photograph(app, path)
+async def _photograph_demo(paths):
+    await asyncio.sleep(75)  # for the charts to fill
+    console = ConsoleApp(HubLink(Endpoint()), Preferences())
+    wall = WallApp(HubLink(Endpoint(read_only=True)), Preferences(), [], rotate=0)
+    for app, path in zip((console, wall), paths, strict=False):
+        async with app.run_test(size=(132, 38)):
+            await asyncio.sleep(2)
+            photograph(app, path)
 
 
 if __name__ == "__main__":
-    with demo_hub() as endpoint:
-        asyncio.run(_photograph_demo(endpoint, sys.argv[1]))
+    with demo_hub():
+        asyncio.run(_photograph_demo(sys.argv[1:]))

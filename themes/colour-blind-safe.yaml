@@ -3,7 +3,7 @@ dark: true
 colors:
   background: "#121417"
   surface: "#1e2126"
-  cursor: "#2b3440"
+  cursor: "#30343c"
   border: "#454b55"
   muted: "#949ca8"
   text: "#e6e8eb"

@@ -1,9 +1,9 @@
 # The default.
 dark: true
 colors:
-  background: "#11141b"
-  surface: "#1b202b"
-  cursor: "#283246"
+  background: "#121418"
+  surface: "#1d1f25"
+  cursor: "#30343f"
   border: "#3a4357"
   muted: "#8490a8"
   text: "#d5dbe8"

@@ -2,8 +2,8 @@
 dark: true
 colors:
   background: "#05070b"
-  surface: "#121722"
-  cursor: "#22304a"
+  surface: "#17191e"
+  cursor: "#343944"
   border: "#3b4763"
   muted: "#9fadc9"
   text: "#ffffff"

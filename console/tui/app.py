@@ -131,10 +131,12 @@ class ConsoleApp(Surface):
             self.dialog.do_key(key)
         elif key == "ctrl+c":
             self.page.interrupt()
-        elif key == "escape" and self.toast:
-            self.toast = None
         elif command := self.keymap.command(self.page.place, key):
-            self.perform(command)
+            dismissed = self.toast if command == "back" else None
+            if dismissed:
+                self.toast = None
+            if not (dismissed and dismissed.look == "failed"):  # the place of an error is not left with it
+                self.perform(command)
 
     def _click(self, x: int, y: int) -> None:
         (then, where), self._last_click = self._last_click, (time.monotonic(), (x, y))

@@ -99,9 +99,9 @@ class History(Source):
         while True:
             held = {"generation": self._recording.generation, "count": len(self.samples)}
             was_empty = not self.samples
-            self.update(await link.call("samples", **self._request, **held))
+            self.update(answer := await link.call("samples", **self._request, **held))
             changed(was_empty)
-            if not self.live:
+            if answer["attempt"] and not self.live:
                 return
             await asyncio.sleep(_POLL_SECONDS if self.samples else _POLL_SECONDS / 4)
 
@@ -121,6 +121,7 @@ class History(Source):
                 if key not in self.tracks:
                     self.tracks[key] = Track(key, index)
                 self.tracks[key].identities.append((index, identity))
+                self.tracks[key].gone = None
             for key, usage in sample.usages.items():
                 self.tracks[key].add(index, usage, elapsed)
 

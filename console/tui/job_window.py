@@ -29,9 +29,9 @@ class JobWindow:
         self.answer: Message | None = None
         self.error: str | None = None
         self.offset = 0  # of its first row in the whole table; an estimate, for the scroll bar
-        self.settled = False  # whether the rows answer the newest question
+        self._settled = False  # whether the rows answer the newest question
+        self.jumping = True  # the rows are still those from before a jump, a new filter or a new order
         self._around = "start"
-        self._jumping = True
 
     @property
     def rows(self) -> list[Message]:
@@ -43,24 +43,24 @@ class JobWindow:
 
     def jump(self, around: str) -> None:
         """To `start`, `end` or a row's key."""
-        self._around, self._jumping = around, True
+        self._around, self.jumping = around, True
 
     def update(self, feeds: Feeds, query: Message, height: int) -> None:
         """Called for each frame."""
         self._recentre(height)
         for _ in range(2):  # an answer that has lost the cursor's row is asked for again, around that row
             feed = feeds.read("window", **query, around=self._around, reach=2 * height + 2)
-            self.error, self.settled = feed.error, feed.value is not None
+            self.error, self._settled = feed.error, feed.value is not None
             if (
                 feed.value is None
-                or (feed.value is self.answer and not self._jumping)
+                or (feed.value is self.answer and not self.jumping)
                 or self._take(feed.value, height)
             ):
                 return
 
     def _recentre(self, height: int) -> None:
         cursor, answer = self.cursor, self.answer
-        if self._jumping or not (answer and self.settled and cursor.key):
+        if self.jumping or not (answer and self._settled and cursor.key):
             return
         near_start = cursor.index <= height and not answer["at_start"]
         near_end = len(cursor.keys) - cursor.index <= height and not answer["at_end"]
@@ -69,7 +69,7 @@ class JobWindow:
 
     def _take(self, answer: Message, height: int) -> bool:
         cursor, keys = self.cursor, [row["key"] for row in answer["rows"]]
-        if self._jumping:
+        if self.jumping:
             cursor = self.cursor = Cursor()
             cursor.update(keys)
             if self._around != "start":
@@ -90,7 +90,7 @@ class JobWindow:
             self.offset += before - cursor.index
         if answer["at_start"] or answer["at_end"]:
             self.offset = 0 if answer["at_start"] else answer["length"] - len(keys)
-        self.answer, self._jumping = answer, False
+        self.answer, self.jumping = answer, False
         return True
 
 

@@ -39,6 +39,11 @@ class LogReader(Source):
         self._patience = patience
         self._moved = asyncio.Event()
 
+    @property
+    def jumping(self) -> bool:
+        """Whether the place to be shown has yet to be read."""
+        return self.top is not None and not self.buffer.start <= self.top <= self.buffer.end
+
     def go_to(self, offset: int | None) -> None:
         self.top = offset
         self.wake()
@@ -63,31 +68,26 @@ class LogReader(Source):
     async def _fill(self, step: int, patient: bool) -> int:
         """One read of what is most needed. Returns its size, or 0 if it is time to rest."""
         buffer, top = self.buffer, self.top
-        lagging = top is None and (self.size is None or self.size - buffer.end > _LONG_STEP)
-        if lagging or (top is not None and not buffer.start <= top <= buffer.end):
+        if self.jumping or (top is None and (self.size is None or self.size - buffer.end > _LONG_STEP)):
             offset, blob = await self._fetch(-_STEP if top is None else max(0, top - _STEP // 2), _STEP)
             self.buffer = LogBuffer(offset)
             self.buffer.append(blob)
             if top is not None and self.top == top:
                 self.top = min(top, self.buffer.end)
             return len(blob) if patient else 0
-        at = buffer.end if top is None else top
-        index, blob = buffer.index_of(at), b""
+        index, blob = buffer.index_of(buffer.end if top is None else top), b""
         if buffer.start and index < self._margin and patient:
             start = max(0, buffer.start - step)
             _, blob = await self._fetch(start, buffer.start - start)
-            if buffer is self.buffer and len(blob) == buffer.start - start:
+            if len(blob) == buffer.start - start:
                 buffer.prepend(blob)
         elif top is None or (len(buffer) - index < self._margin and patient):
             _, blob = await self._fetch(buffer.end, _LONG_STEP if top is None else step)
-            if buffer is self.buffer:
-                buffer.append(blob)
+            buffer.append(blob)
             if top is None and not self.complete:
                 blob = b""  # a job that writes without pause must not keep us busy
         buffer.trim(buffer.end if self.top is None else self.top)
-        return len(blob) or int(
-            buffer is not self.buffer or (self.complete and top is None and buffer.end < (self.size or 0))
-        )
+        return len(blob)
 
     async def _fetch(self, offset: int, size: int) -> tuple[int, bytes]:
         answer = await self._read(offset, size)
@@ -95,7 +95,8 @@ class LogReader(Source):
         self.size, self.complete, self.error = answer["size"], answer["complete"], None
         self.excerpt = answer.get("excerpt")
         if answer["size"] < self.buffer.end or (swapped and self.buffer.end):  # it is another text now
-            self.buffer, self.top = LogBuffer(), None
+            self.buffer = LogBuffer()
+            self.go_to(None)
         return answer["offset"], answer.get("blob", b"")
 
     async def everything(self) -> AsyncIterator[bytes]:
@@ -116,11 +117,12 @@ class LogReader(Source):
         while forward or offset > 0:
             start = offset if forward else max(0, offset - step)
             size = _LONG_STEP if forward else offset - start + overlap
-            blob = (await self._read(start, size)).get("blob", b"")
+            answer = await self._read(start, size)
+            blob = answer.get("blob", b"")
             if found := [match.start() for match in pattern.finditer(blob)]:
                 return start + found[0 if forward else -1]
-            if forward and len(blob) < size:
+            if forward and (len(blob) <= overlap or start + len(blob) >= answer["size"]):
                 break
-            offset = start + step if forward else start
+            offset = start + len(blob) - overlap if forward else start
             progress(offset)
         return None

@@ -91,7 +91,7 @@ def recording():
                 9 * G,
             )
         )
-    return {"live": True, **found.changes()}
+    return {"live": True, "attempt": 1, **found.changes()}
 
 
 def node(number):

@@ -10,6 +10,7 @@ from jobdeck.console.config import load_config
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.preferences import COMMANDS, MOVEMENTS
 from jobdeck.console.tui import link
+from jobdeck.console.tui.screens import command_line
 from jobdeck.console.tui.screens.command_line import OutputPage
 from jobdeck.console.tui.screens.help import HelpPage
 from jobdeck.console.tui.screens.job import Visit
@@ -39,8 +40,12 @@ async def test_the_command_line_runs_verbs_and_passes_on_their_questions(hub, co
         await operator.sees("No failures")
 
 
-async def test_leaving_a_command_ends_it(hub, console):
+async def test_leaving_a_command_lets_a_brief_one_finish_and_ends_a_long_one(hub, console, monkeypatch):
     async with console() as operator:
+        monkeypatch.setattr(command_line, "_GRACE_SECONDS", 600)
+        await operator.press(*":hub status", "enter", "escape")
+        await operator.sees("No jobs yet", "running: pid")
+        monkeypatch.setattr(command_line, "_GRACE_SECONDS", 0)
         await operator.enter(":events --follow")
         await operator.sees("hub_start", "● running")
         pid = operator.app.page._process.pid

@@ -1,6 +1,8 @@
 """The job table, and the actions on it."""
 
+import os
 import re
+import signal
 
 from textual import events
 
@@ -94,6 +96,25 @@ async def test_cursor_marks_and_dialog_follow_ids_when_rows_move(hub, console):
         await operator.press("y")
         await operator.sees("job 2: killed")
     assert [job["name"] for job in hub.ask("jobs", selector=["state=killed"])] == ["job-b"]
+
+
+async def test_keys_typed_ahead_never_reach_a_stranger(hub, console):
+    for name in "ab":
+        submit(hub, "true", name=f"job-{name}", hold=True)
+    pid = hub.hub_pid
+    async with console() as operator:
+        await operator.is_on("job-b")
+        os.kill(pid, signal.SIGSTOP)
+        await operator.press("x", *"/job-a", "enter", "x")
+        await operator.sees("no job is selected")
+        await operator.press("/")
+        os.kill(pid, signal.SIGCONT)
+        await operator.is_on("job-a")
+        await operator.app.link.call("window", selector=[])
+        await operator.app.link.call("window", selector=[])
+        await operator.press("y")
+        await operator.sees("No job matches job-ay")
+    assert hub.ask("summary")["counts"] == {"held": 2}
 
 
 async def test_marking_all_matches_fixes_them(hub, console):

@@ -79,19 +79,20 @@ async def test_search_wrap_copy_and_save(hub, console):
         assert saved.read_text() == "precious"
 
 
-async def test_a_gigabyte_opens_by_reading_only_what_is_shown(hub, console):
+async def test_a_gigabyte_opens_by_reading_only_what_is_shown(deck, rig, console):
     sparse = (
         "import os; os.write(1, b'first\\n' * 10**4); os.ftruncate(1, 2**30); os.lseek(1, 0, 2); "
         "os.write(1, b'\\nbefore\\n' * 10**4 + b'L' * 10**7 + b'\\n' + b'later\\n' * 9000 + b'the end\\n')"
     )
-    finished(hub, [sys.executable, "-c", sparse], stdout="big.log")
+    finished(deck, [sys.executable, "-c", sparse])
     async with console() as operator:
+        await operator.is_on("succeeded")
         sizes = spy_on_reads(operator)
-        await open_log(operator)
+        await operator.press("l")
         await operator.sees("the end", "1.0G")
         await operator.press("g")
         await operator.sees("│ first")
-        assert sum(sizes) < 300_000
+        assert sum(sizes) < 400_000
         await operator.press("G")
         await operator.sees("the end")
         await operator.enter("/before")

@@ -1,6 +1,8 @@
 """Themes, NO_COLOR and ASCII."""
 
 import pytest
+from rich.color import Color as RichColor
+from rich.color import ColorSystem
 from textual.color import Color
 
 from jobdeck.console.tui.themes import load_themes
@@ -32,6 +34,16 @@ def test_text_in_built_in_themes_is_legible(tmp_path, name):
         assert min(contrast(colours[role], colours[paper]) for paper in papers) >= 3, role
 
 
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_cursor_shows_on_a_terminal_with_256_colours(tmp_path, name):
+    colours = {
+        role: RichColor.parse(colour).downgrade(ColorSystem.EIGHT_BIT).get_truecolor().hex
+        for role, colour in load_themes(tmp_path)[0][name].colors.items()
+    }
+    assert colours["cursor"] != colours["background"]
+    assert contrast(colours["muted"], colours["cursor"]) >= 3
+
+
 async def test_own_themes_load_beside_a_broken_one_and_switch_live(hub, console):
     folder = hub.home / "themes"
     folder.mkdir()
@@ -47,7 +59,7 @@ async def test_own_themes_load_beside_a_broken_one_and_switch_live(hub, console)
         await operator.press("T", *"light")
         await operator.until(lambda: background() == "#fafaf7")
         await operator.press("escape")
-        await operator.until(lambda: background() == "#11141b")
+        await operator.until(lambda: background() == "#121418")
         await operator.enter(":theme mine")
         await operator.until(lambda: background() == "#fedcba")
 

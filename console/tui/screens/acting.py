@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import re
 import shlex
 import subprocess
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -22,11 +24,10 @@ from jobdeck.console.tui.widgets.table import Layout
 from jobdeck.drivers.agent.frames import Message
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from jobdeck.console.tui.app import ConsoleApp
 
 _JOBS_NAMED = 6
+_PATIENCE_SECONDS = 0.3
 
 
 def act(
@@ -42,7 +43,13 @@ def act(
     link = console.link
 
     async def ask() -> None:
-        preview = await link.call("act", action=action, selector=selector, dry_run=True, **options)
+        slow = asyncio.get_running_loop().call_later(
+            _PATIENCE_SECONDS, console.tell, action.capitalize(), "finding the targets…"
+        )
+        try:
+            preview = await link.call("act", action=action, selector=selector, dry_run=True, **options)
+        finally:
+            slow.cancel()
         if not preview["changed"]:
             console.tell(f"Nothing to {action}", *receipt_lines(preview), look="warning")
             return
@@ -55,7 +62,7 @@ def act(
             lambda width: _describe(preview, rows, width, link.now()),
             lambda: console.spawn(lambda: carry_out(preview["targets"], jobs)),
             risky,
-        ).show()
+        ).show_late()
 
     async def carry_out(targets: str, jobs: str) -> None:
         then()
@@ -97,7 +104,7 @@ def scale(console: ConsoleApp, name: str, replicas: str) -> None:
             partial(paragraph, effect),
             lambda: console.spawn(partial(send, wanted)),
             wanted < before,
-        ).show()
+        ).show_late()
 
     async def send(wanted: int) -> None:
         result = await console.link.call("scale", name=name, replicas=str(wanted))

@@ -8,6 +8,7 @@ import shlex
 import signal
 import sys
 import termios
+import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,8 @@ from jobdeck.console.tui.screens.dialogs import Prompt
 from jobdeck.console.tui.screens.job import open_job
 from jobdeck.console.tui.screens.page import Hints
 from jobdeck.console.tui.screens.pager import PAGER_HINTS, Pager
-from jobdeck.console.tui.widgets.lines import Line, Span
+from jobdeck.console.tui.widgets.lines import Line, Span, plain
+from jobdeck.console.tui.widgets.log_text import decode_all
 from jobdeck.drivers.agent.frames import READ_SIZE, Message
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 _OWN_SCREEN = ("console", "watch", "demo")
 _MOST_OUTPUT = 32 * 1024 * 1024
+_GRACE_SECONDS = 5.0
 _QUESTION = b"[y/N] "
 
 
@@ -63,6 +66,9 @@ class CommandLine:
             case ["theme"]:
                 console.dialog = None
                 console.perform("theme")
+            case ["node", "trust", name]:  # its questions come to the console, which has the terminal
+                console.questions.offer_again(name)
+                console.spawn(lambda: console.link.call("reconnect", name=name))
             case [verb, *_] if verb in _OWN_SCREEN:
                 raise JobdeckError(f"{verb} needs a terminal of its own")
             case [verb, *_] if verb not in VERBS and verb != "help":
@@ -80,6 +86,7 @@ class OutputPage(Pager):
         self.title = words[0]
         self.file_name = f"{words[0]}.txt"
         self._words = words
+        self._safe_until = time.monotonic() + _GRACE_SECONDS
         self._output = bytearray()
         self._status: int | None = None
         self._process: asyncio.subprocess.Process | None = None
@@ -117,6 +124,11 @@ class OutputPage(Pager):
                 pass
             self._status = await self._process.wait()
             self._reader.wake()
+            if self not in self.console.pages:
+                last = decode_all(bytes(self._output[-2000:]).rstrip().split(b"\n")[-3:])
+                self.console.tell(
+                    self.title, *map(plain, last), look="warning" if self._status else "running"
+                )
         except (OSError, ValueError) as error:
             raise JobdeckError(f"cannot run it: {error}") from None
         finally:
@@ -125,11 +137,12 @@ class OutputPage(Pager):
             self._signal(signal.SIGTERM)
 
     async def _take_output(self, terminal: int, readable: asyncio.Event) -> bool:
-        """False at its end. A command whose page has been left is interrupted."""
+        """False at its end. A command whose page was left is interrupted, unless it has just begun."""
         with suppress(TimeoutError):
             await asyncio.wait_for(readable.wait(), 0.5)
         readable.clear()
-        if self not in self.console.pages or len(self._output) > _MOST_OUTPUT:
+        left = self not in self.console.pages
+        if (left and time.monotonic() > self._safe_until) or len(self._output) > _MOST_OUTPUT:
             self._signal(signal.SIGINT)
         try:
             data = os.read(terminal, READ_SIZE)
@@ -139,7 +152,7 @@ class OutputPage(Pager):
             return False
         self._output += data
         self._reader.wake()
-        if self._output.endswith(_QUESTION):
+        if self._output.endswith(_QUESTION) and not left:
 
             def answer(text: str = "n") -> None:
                 if self._status is None:

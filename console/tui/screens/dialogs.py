@@ -41,6 +41,11 @@ class Dialog:
             self.console.dialog.cancel()
         self.console.dialog, self.console.toast = self, None
 
+    def show_late(self) -> None:
+        """For one that had to wait for the hub. It gives way to whatever is being typed by now."""
+        if not self.console.dialog:
+            self.show()
+
     def close(self) -> None:
         if self.console.dialog is self:
             self.console.dialog = None

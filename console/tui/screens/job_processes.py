@@ -69,12 +69,8 @@ class Recorded(JobTab):
             return self.empty(width, height, history.error)
         if not history.tracks:
             ended = history.loaded and not history.live
-            advice = (
-                f"Processes are sampled once a second. Press {self.console.keymap.key('logs')} for its log."
-            )
-            return self.empty(
-                width, height, *(("It ended before the first sample", advice) if ended else ("",))
-            )
+            advice = f"Samples are a second apart. Press {self.console.keymap.key('logs')} for its log."
+            return self.empty(width, height, *(("No samples of it were kept", advice) if ended else ("",)))
         index = history.index_at(self.visit.moment)
         last = slider(history, index, self.visit.moment is None, width)
         if history.error:

@@ -41,7 +41,8 @@ class JobTable(Acting, Sorted, Filtered):
         self._unfolded: set[int] = set()
 
     def current(self) -> Message | None:
-        return self.window.current
+        """None while the rows are about to be replaced, so that a key typed ahead finds no stranger."""
+        return None if self.window.jumping else self.window.current
 
     def targets(self) -> list[str]:
         return [selectors.format_ranges(self.marks.ranges)] if self.marks.ranges else super().targets()
@@ -59,7 +60,7 @@ class JobTable(Acting, Sorted, Filtered):
         self.window.jump("start")
 
     def hints(self) -> Hints:
-        row = self.current()
+        row = self.window.current
         if not row:
             return [("new", "new"), ("filter", "filter"), ("palette", "commands"), ("quit", "quit")]
         scaling = [("scale_up", "more"), ("scale_down", "fewer"), ("scale", "scale")] * bool(row["service"])
@@ -95,7 +96,7 @@ class JobTable(Acting, Sorted, Filtered):
             marked,
         )
         count = selectors.count(self.marks.ranges)
-        note = [Span(f"◆ {count:,} marked", "held bold")] if count else []
+        note = [Span(f"◆ {count:,} marked", "held bold")] if count else [Span("…" * window.jumping, "accent")]
         thumb = thumb_of(
             window.offset + window.cursor.top, self.page_rows, window.answer["length"], self.page_rows
         )
@@ -186,7 +187,7 @@ class JobsPage(JobTable):
 
     def draw(self, width: int, height: int) -> list[Line]:
         self.refresh(height)
-        row = self.current()
+        row = self.window.current
         if (
             not (row and self.window.answer and self._previewing)
             or self.window.error

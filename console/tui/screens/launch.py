@@ -28,7 +28,7 @@ _MOVES = {"down": 1, "tab": 1, "up": -1, "shift+tab": -1}
 
 def clone(console: ConsoleApp, job: int, whole_sweep: bool) -> None:
     async def show() -> None:
-        LaunchForm(console, await console.link.call("template", job=job, whole_sweep=whole_sweep)).show()
+        LaunchForm(console, await console.link.call("template", job=job, whole_sweep=whole_sweep)).show_late()
 
     console.spawn(show)
 

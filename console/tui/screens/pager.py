@@ -106,7 +106,7 @@ class Pager(Page):
         )
 
     def do_scroll(self, rows: int) -> None:
-        if not self.reader:
+        if not self.reader or self.reader.jumping:
             return
         reader, (index, skipped) = self.reader, self._place()
         skipped += rows
