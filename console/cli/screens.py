@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from jobdeck.console import selectors
 from jobdeck.console.cli.call import SELECTOR_HELP, Call, Parser, checked
-from jobdeck.console.client import Client, HubGone
+from jobdeck.console.client import Client
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.preferences import Preferences
 from jobdeck.console.schema import convert
@@ -84,10 +85,13 @@ def watch(call: Call) -> int:
     preferences = _preferences(call)
     endpoint = call.endpoint
     endpoint.read_only = True
-    try:
-        client = Client.join(endpoint, first_time=False) if endpoint.remote else None
-    except HubGone:
-        client = None
+    client = None
+    with suppress(JobdeckError):  # the wall tries again by itself, and shows why it fails
+        connection = endpoint.connect()
+        if connection and endpoint.remote:  # ssh may have asked for a password, so this one is kept
+            client = Client(endpoint, connection, first_time=False)
+        elif connection:
+            connection.close()
     from jobdeck.console.tui.link import HubLink
     from jobdeck.console.tui.wall.app import WallApp
 

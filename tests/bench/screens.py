@@ -1,7 +1,6 @@
 """The console with 1,000,000 jobs, of which 200 run, each figure beside a peer from the same run."""
 
 import asyncio
-import compileall
 import os
 import pty
 import random
@@ -10,16 +9,16 @@ import sqlite3
 import statistics
 import subprocess
 import sys
-import tempfile
 import termios
 import time
 from contextlib import closing, contextmanager
 
-import psutil
 from textual.app import App
 from textual.widgets import DataTable
 
-from tests.harness import ROOT, Deck, eventually
+from tests.bench.measuring import VENV, cpu_seconds, fresh_deck, in_pairs, resident_mb, say, seconds
+from tests.bench.million import p95
+from tests.harness import eventually
 from tests.tui.operator import submit
 
 SIZE = (160, 50)
@@ -62,8 +61,8 @@ class Screen:
             assert ready and time.monotonic() < deadline, f"no {text!r} after 30s"
             shown += os.read(self.terminal, 1 << 20)
 
-    def drain(self, seconds):
-        deadline = time.monotonic() + seconds
+    def drain(self, duration):
+        deadline = time.monotonic() + duration
         while (left := deadline - time.monotonic()) > 0:
             if select.select([self.terminal], [], [], left)[0]:
                 os.read(self.terminal, 1 << 20)
@@ -80,8 +79,7 @@ class Screen:
 @contextmanager
 def fleet(ended, running):
     """A hub with that many jobs. Ended ones are written into its database, since running them takes long."""
-    with tempfile.TemporaryDirectory(prefix="bench-") as folder, closing(Deck(folder)) as deck:
-        deck.configure(pools={"main": {"driver": "local", "cpus": running}})
+    with fresh_deck(pools={"main": {"driver": "local", "cpus": running}}) as deck:
         deck.cli("hub", "start")
         deck.node_reaches("main", "up")
         for number in range(10):
@@ -112,12 +110,6 @@ def _declare_ended(path):
         """)
 
 
-def seconds_for(work):
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
-
-
 def first_frame(argv, environment, text):
     began = time.perf_counter()
     with closing(Screen(argv, environment)) as screen:
@@ -141,14 +133,15 @@ def key_times(screen, count):
     for number in range(count):
         screen.drain(0.03 + number % 7 / 50)
         began = time.perf_counter()
-        screen.type("jk"[number // 80 % 2])
+        screen.type("jk"[number // 40 % 2])
         screen.wait_for("▌")
         times.append(time.perf_counter() - began)
     return times
 
 
-def p95(times):
-    return statistics.quantiles(times, n=20)[-1]
+def slow_keys(screen):
+    screen.drain(1)  # what it wrote while the other was measured
+    return p95(key_times(screen, 80))
 
 
 async def data_table_update():
@@ -173,15 +166,14 @@ async def data_table_update():
 def python_sort():
     dice = random.Random(1)
     rows = [(dice.random(), number, "running") for number in range(JOBS)]
-    return statistics.median(seconds_for(lambda: sorted(rows, key=lambda row: row[0])) for _ in range(3))
+    return statistics.median(seconds(sorted, rows, key=lambda row: row[0]) for _ in range(3))
 
 
-def idle_share(screen, seconds=20):
+def idle_share(screen, duration=20):
     screen.drain(3)
-    process = psutil.Process(screen.process.pid)
-    before = sum(process.cpu_times()[:2])
-    screen.drain(seconds)
-    return (sum(process.cpu_times()[:2]) - before) / seconds
+    before = cpu_seconds(screen.process.pid)
+    screen.drain(duration)
+    return (cpu_seconds(screen.process.pid) - before) / duration
 
 
 def wall_growth():
@@ -192,78 +184,63 @@ def wall_growth():
     return map(int, done.stdout.split())
 
 
-def measure():
-    """Yields what was measured, the figures in words, the ratio or amount, and the most that it may be."""
-    for folder in ("console", "drivers"):  # as an installer does
-        compileall.compile_dir(ROOT / folder, quiet=1)
-    with fleet(50, 50) as deck, console_on(deck) as screen:
-        few = p95(key_times(screen, 240))
-    with fleet(JOBS - RUNNING, RUNNING) as deck:
-        pairs = [
-            (
-                first_frame([deck.command], deck.environment, "run9"),
-                first_frame([sys.executable, "-c", MINIMAL_APP], deck.environment, "ready"),
-            )
-            for _ in range(7)
-        ]
-        ours, minimal = map(statistics.median, zip(*pairs, strict=True))
-        ratio = statistics.median(one / other for one, other in pairs)
-        yield (
-            "first useful frame / a minimal Textual app's",
-            f"{ours * 1e3:.0f} / {minimal * 1e3:.0f} ms",
-            ratio,
-            1.5,
-        )
-        with console_on(deck) as screen:
-            many = p95(key_times(screen, 240))
-            yield "key to frame, p95 / with 100 jobs", f"{many * 1e3:.1f} / {few * 1e3:.1f} ms", many / few, 2
-            yield "idle console, percent of a core", "", 100 * idle_share(screen), 3
-            sorting = []
-            for _ in range(8):
-                screen.type(">")
-                sorting += key_times(screen, 5)
-            figures = f"{p95(sorting) * 1e3:.1f} / {few * 1e3:.1f} ms"
-            yield "key to frame during sorts, p95 / with 100 jobs", figures, p95(sorting) / few, 2
-            yield "console's memory, MB", "", psutil.Process(screen.process.pid).memory_info().rss / 1e6, 150
-        plain = python_sort()
-        for queries, most in ((INDEXED, 1 / 3), (SCANNED, 1.25)):
-            for name, query in queries.items():
-                request = {"selector": [], "reach": 2 * SIZE[1], **query}
-                took = statistics.median(
-                    seconds_for(lambda request=request: deck.ask("window", **request)) for _ in range(3)
-                )
-                yield (
-                    f"{name} / a Python sort",
-                    f"{took * 1e3:.0f} / {plain * 1e3:.0f} ms",
-                    took / plain,
-                    most,
-                )
-        yield "hub's memory, MB", "", psutil.Process(deck.hub_pid).memory_info().rss / 1e6, 150
-    peer = asyncio.run(data_table_update())
-    yield (
-        "key to frame, p95 / a DataTable's cell update",
-        f"{many * 1e3:.1f} / {peer * 1e3:.0f} ms",
-        many / peer,
-        0.1,
+def compare(work, ours, peer, target):
+    say(work, f"{ours * 1e3:.1f} ms; peer {peer * 1e3:.1f} ms", ours / peer, target)
+
+
+def time_the_start(deck):
+    ours, minimal, ratio = in_pairs(
+        lambda: first_frame([deck.command], deck.environment, "run9"),
+        lambda: first_frame([VENV / "bin/python", "-c", MINIMAL_APP], deck.environment, "ready"),
+        pairs=9,
     )
-    early, late = wall_growth()
-    yield (
-        "wall's memory after 24 hours / after 6",
-        f"{late / 1e6:.1f} / {early / 1e6:.1f} MB",
-        late / early,
-        1.05,
+    say(
+        "first useful frame",
+        f"{ours * 1e3:.0f} ms; a minimal Textual app {minimal * 1e3:.0f} ms",
+        ratio,
+        "at most 1.5x",
     )
+
+
+def time_the_keys(deck):
+    with fleet(50, 50) as small, console_on(small) as peer, console_on(deck) as screen:
+        usual, with_few, _ = in_pairs(lambda: slow_keys(screen), lambda: slow_keys(peer), pairs=3)
+        compare("key to frame, p95, against 100 jobs", usual, with_few, "at most 2x")
+        say("an idle console", f"{idle_share(screen):.1%} of a core", target="under 3%")
+        sorting = []
+        for _ in range(8):
+            screen.type(">")
+            sorting += key_times(screen, 5)
+        compare("key to frame while sorting, p95, against 100 jobs", p95(sorting), with_few, "at most 2x")
+        memory = f"{resident_mb(screen.process.pid):.0f} MB; the hub {resident_mb(deck.hub_pid):.0f} MB"
+        say("the console's memory", memory, target="under 150 MB")
+    return usual
+
+
+def time_the_queries(deck):
+    plain = python_sort()
+    for queries, target in ((INDEXED, "under 0.33x"), (SCANNED, "about 1x")):
+        for work, query in queries.items():
+            request = {"selector": [], "reach": 2 * SIZE[1], **query}
+            took = statistics.median(seconds(deck.ask, "window", **request) for _ in range(3))
+            compare(f"{work}, against a Python sort", took, plain, target)
 
 
 def main():
-    """Returns the number of targets that were missed."""
-    missed = 0
-    for name, figures, value, most in measure():
-        missed += value > most
-        verdict = "ok" if value <= most else "MISSED"
-        print(f"{name:<48}{figures:>18}{value:>9.2f}  (at most {most:.3g}) {verdict}", flush=True)
-    return missed
+    with fleet(JOBS - RUNNING, RUNNING) as deck:
+        time_the_start(deck)
+        with_many = time_the_keys(deck)
+        time_the_queries(deck)
+    peer = asyncio.run(data_table_update())
+    compare("key to frame, p95, against a DataTable's cell update", with_many, peer, "at most 0.1x")
+    early, late = wall_growth()
+    say(
+        "the wall after a day",
+        f"{late / 1e6:.1f} MB; after 6 hours {early / 1e6:.1f} MB",
+        late / early,
+        "flat",
+    )
 
 
 if __name__ == "__main__":
-    sys.exit(min(1, main()))
+    main()

@@ -105,6 +105,11 @@ def node(number):
     }  # fmt: skip
 
 
+# One of an engine's own machines, of which little is known.
+MACHINE = {**dict.fromkeys(node(1)), "name": "slot1", "pool": "grid", "state": "up", "via": "grid"}
+MACHINE |= {"cpus": 8, "cpus_used": 2, "jobs": 0}
+
+
 def group(count, cause, exit_code, line, nodes):
     return {
         "key": line, "count": count, "cause": cause, "exit_code": exit_code, "signal": None, "line": line,
@@ -129,7 +134,7 @@ def answers(nodes):
         "show": SHOWN,
         "samples": recording(),
         "questions": [],
-        "nodes": [node(number) for number in range(1, nodes + 1)],
+        "nodes": [*(node(number) for number in range(1, nodes)), MACHINE],
         "node": {**node(1), "loads": loads, "facts": {"architecture": "x86_64"}},
         "events": [
             {"id": n, "at": NOW + n - 40, "kind": kinds[n % 4], "job": n, "node": "gpu007", "detail": None}

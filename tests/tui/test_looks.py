@@ -37,6 +37,7 @@ SCENES = {
     "timeline": (SMALL, "enter tab tab", {}),
     "log": (SMALL, "l", {"theme": "high-contrast"}),
     "nodes-3": (SMALL, "2", {"nodes": 3}),
+    "nodes-engine": (SMALL, "2 > > > > > > > > G", {"nodes": 3}),
     "nodes-30": (USUAL, "2", {"theme": "light"}),
     "nodes-500": (USUAL, "2", {"nodes": 500}),
     "nodes-500-small": (SMALL, "2", {"nodes": 500}),
