@@ -39,6 +39,9 @@ class JobTable(Acting, Sorted, Filtered):
         self._scope = scope or []
         self._matching: Message = {"selector": self._scope, "words": []}
         self._unfolded: set[int] = set()
+        self._layout = Layout((), 0)
+        self._drawn_from: object = None
+        self._drawn: dict[tuple[int, bool, bool], Line] = {}
 
     def current(self) -> Message | None:
         """None while the rows are about to be replaced, so that a key typed ahead finds no stranger."""
@@ -85,7 +88,10 @@ class JobTable(Acting, Sorted, Filtered):
         if window.error or not rows:
             return panel("jobs", self._explain_emptiness(width - 4, height - 2), width, height)
         assert window.answer
-        layout = Layout(job_columns(rows, width), width - 2)
+        if self._drawn_from != (rows, width, int(now)):  # moving the cursor need draw only two rows
+            self._drawn_from, self._drawn = (rows, width, int(now)), {}
+            self._layout = Layout(job_columns(rows, width), width - 2)
+        layout = self._layout
         marked = {row["key"] for row in rows if self.marks.covers(row)} if self.marks.ranges else ()
         body = table(
             layout,
@@ -94,6 +100,7 @@ class JobTable(Acting, Sorted, Filtered):
             height - 2,
             self.sort,
             marked,
+            self._drawn,
         )
         count = selectors.count(self.marks.ranges)
         note = [Span(f"◆ {count:,} marked", "held bold")] if count else [Span("…" * window.jumping, "accent")]

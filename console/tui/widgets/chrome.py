@@ -29,7 +29,7 @@ def header(host: str | None, summary: Message | None, cpu_history: Sequence[floa
         if load is None:
             return []
         values = [0.0] * spark_width + list(cpu_history)
-        spark = [*sparkline(values, spark_width, 100), Span(" ")] if spark_width else []
+        spark = [*sparkline(values, spark_width, 100, zoom=1), Span(" ")] if spark_width else []
         return [Span("cpu ", "muted"), *spark, Span(percent(load))]
 
     choices = (

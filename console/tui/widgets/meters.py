@@ -58,16 +58,25 @@ def heat(share: float) -> str:
     return f"heat{max(0, min(HEAT_STEPS - 1, int(share * HEAT_STEPS)))}"
 
 
-_LEVELS = [("▁", "border"), *((glyph, heat(step / (len(BLOCKS) - 1))) for step, glyph in enumerate(BLOCKS))]
-
-
-def sparkline(values: Sequence[float], width: int, full: float) -> Line:
-    """The newest values, at the right. The scale reaches `full` at least."""
+def sparkline(values: Sequence[float], width: int, full: float, zoom: float = 4) -> Line:
+    """The newest values, at the right. Colour is the share of `full`; low ones are drawn up to `zoom` times
+    as high, so that their shape shows.
+    """
     shown = list(values)[-width:]
-    top = max([full, *shown]) or 1
-    levels = (max(0, min(len(BLOCKS), math.ceil(value / top * len(BLOCKS) - 0.05))) for value in shown)
-    runs = ((_LEVELS[level], len(list(run))) for level, run in groupby(levels))
-    return [Span(" " * (width - len(shown))), *(Span(glyph * count, look) for (glyph, look), count in runs)]
+    full = full or 1
+    top = max([full / zoom, *shown])
+    cells = (
+        (
+            BLOCKS[min(len(BLOCKS) - 1, int(value / top * len(BLOCKS)))],
+            heat(value / full) if value >= 0.5 else "border",
+        )
+        for value in shown
+    )
+    runs = groupby(cells, lambda cell: cell[1])
+    return [
+        Span(" " * (width - len(shown))),
+        *(Span("".join(glyph for glyph, _ in run), look) for look, run in runs),
+    ]
 
 
 def gauge(share: float, width: int) -> Line:

@@ -111,12 +111,16 @@ def table(
     height: int,
     sort: Sort | None = None,
     marked: Container[str] = (),
+    drawn: dict[tuple[int, bool, bool], Line] | None = None,
 ) -> list[Line]:
-    """The header, then the rows in view. `cells` is asked for those alone."""
+    """The header, then the rows in view. `cells` is asked for those alone, and not for those in `drawn`."""
+    drawn = {} if drawn is None else drawn
     lines = [layout.header(sort)]
     for index in cursor.visible(height - 1):
         key, current = cursor.keys[index], index == cursor.index
-        lead = Span("◆", "held") if key in marked else Span("▌" if current else " ", "accent")
-        look = "on:cursor" if current else "on:surface" if key in marked else ""
-        lines.append(tinted([lead, *layout.row(cells(index))], look, ("select", key)))
+        if (row := (index, current, key in marked)) not in drawn:
+            lead = Span("◆", "held") if key in marked else Span("▌" if current else " ", "accent")
+            look = "on:cursor" if current else "on:surface" if key in marked else ""
+            drawn[row] = tinted([lead, *layout.row(cells(index))], look, ("select", key))
+        lines.append(drawn[row])
     return lines
