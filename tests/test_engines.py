@@ -136,6 +136,9 @@ def test_files_go_there_and_back_over_one_connection(deck, rig):
         ("exit", "exit code 1"),
         ("input", "the input absent is missing"),
     ]
+    first = deck.run("--array", "1-6", "--send", "words", "--", "cat", "words")
+    ids = [deck.finish(first + task)["engine"]["id"] for task in range(6)]
+    assert len({each[:-1] for each in ids}) == 1 and deck.output(first + 5) == "read me\n"
     assert rig.ssh.server.logins == 1
 
 

@@ -151,8 +151,11 @@ class EngineDriver:
 
     async def _submit(self) -> None:
         sweeps: dict[str, list[Tracked]] = {}
+        # A sweep waits for all its files, so that it still goes in as one array.
+        whole = self._backend.largest_array > 1
+        incomplete = {job.launch.spec_key for job in self._jobs.values() if whole and job.awaits_files}
         for job in self._jobs.values():
-            if job.is_ready and job.retry_at <= time.monotonic():
+            if job.is_ready and job.retry_at <= time.monotonic() and job.launch.spec_key not in incomplete:
                 sweeps.setdefault(job.launch.spec_key, []).append(job)
         began = time.monotonic()
         for jobs in sweeps.values():

@@ -18,6 +18,7 @@ from jobdeck.drivers.protocol import LinkDown, Listener, PoolContext, Question
 from jobdeck.drivers.ssh.remote import Connection, Process, Refused, Unreachable
 
 _SILENCE = 30.0
+_BUFFERED = 1024 * 1024
 _TRANSFERS_AT_ONCE = 4  # by default, sshd allows ten sessions on a connection
 
 
@@ -110,28 +111,26 @@ class SubmitHost:
 
 
 async def start_here(argv: list[str]) -> Process:
-    pipe, merged = asyncio.subprocess.PIPE, asyncio.subprocess.STDOUT
+    loop = asyncio.get_running_loop()
     try:
-        child = await asyncio.create_subprocess_exec(
+        transport, pipes = await loop.subprocess_exec(
+            lambda: asyncio.subprocess.SubprocessStreamProtocol(_BUFFERED, loop),
             *argv,
-            stdin=pipe,
-            stdout=pipe,
-            stderr=merged,
+            stderr=asyncio.subprocess.STDOUT,
             cwd="/",
             env=_login_environment(),
             start_new_session=True,
         )
     except OSError as error:
         raise LinkDown(f"cannot run {argv[0]}: {error.strerror}; check the pool's `shell:`") from None
-    assert child.stdin and child.stdout
-    stdin = child.stdin
+    assert pipes.stdin and pipes.stdout
 
     def close() -> None:
-        stdin.close()
-        if child.returncode is None:
-            with suppress(OSError):
-                os.killpg(child.pid, signal.SIGKILL)
+        with suppress(OSError):
+            if transport.get_returncode() is None:
+                os.killpg(transport.get_pid(), signal.SIGKILL)  # with a command that hangs
+            transport.close()
 
     process = Process()
-    process.stdout, process.send, process.close = child.stdout, stdin.write, close
+    process.stdout, process.send, process.close = pipes.stdout, pipes.stdin.write, close
     return process

@@ -59,6 +59,10 @@ class Tracked(EngineJob):
         return self.is_unsent and not self._lacks_files
 
     @property
+    def awaits_files(self) -> bool:
+        return self.is_unsent and self._lacks_files
+
+    @property
     def is_busy(self) -> bool:
         """Something is expected of it soon."""
         return not self.is_over and bool(self._order or self._absent_since or self.in_doubt or self.is_ready)
@@ -68,7 +72,7 @@ class Tracked(EngineJob):
             serial=self._serial,
             reason=self._refusal
             or (self._why_frozen() if self.status.phase == "frozen" else self.status.reason),
-            awaits_files=self.is_unsent and self._lacks_files,
+            awaits_files=self.awaits_files,
             details=deepcopy(self.details),
         )
 
