@@ -26,7 +26,7 @@ bench: .venv/.dev
 	$(BIN)/python -m tests.bench $(ARGS)
 
 screenshot: .venv/.dev
-	$(BIN)/python -m tests.screenshot docs/console.png
+	$(BIN)/python -m tests.screenshot docs/console.png docs/wall.png
 
 clean:
 	rm -rf .venv .build build *.egg-info

@@ -87,7 +87,7 @@ def run_options(parser: Parser) -> None:
     )
 
 
-def _job(args: argparse.Namespace) -> Message:
+def job_from(args: argparse.Namespace) -> Message:
     job = {key: value for key in _OPTIONS if (value := getattr(args, key)) is not None}
     for key in job.keys() & _PAIRS:
         for pair in job[key]:
@@ -114,7 +114,7 @@ def run(call: Call) -> int:
 
 def _run(call: Call) -> int:
     args = call.args
-    job = _job(args)
+    job = job_from(args)
     if args.follow and job.keys() & {"array", "items", "matrix"}:
         raise JobdeckError("--follow streams one job; use --wait for a sweep")
     request = {"jobs": [job], "batch": args.batch, "max_failures": args.max_failures}

@@ -74,7 +74,7 @@ def to_request(values: dict[str, str]) -> Message:
     options = [f"--{key}={values[key].strip()}" for key in _OPTIONS if values[key].strip()]
     arguments = parser.parse_args([*options, *more, *command])
     shared = {key: getattr(arguments, key) for key in ("batch", "key", "max_failures")}
-    return {"jobs": [launch._job(arguments)], **shared}
+    return {"jobs": [launch.job_from(arguments)], **shared}
 
 
 def field_of(error: JobdeckError) -> str:
