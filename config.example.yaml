@@ -34,6 +34,33 @@ pools:
   #~   secret_file: ~/.config/jobdeck/edge.key    # made if it is missing
   #~   password_file: ~/.config/jobdeck/redis.pass
 
+  # See docs/engines.md. Without a host, the engine's commands run on the hub's machine.
+  #~ hpc: {driver: slurm, host: login1, partition: main}
+  #~ grid: {driver: htcondor, host: submit1}
+
+  # Needs the extra `ecs`. See docs/ecs.md.
+  #~ cloud:
+  #~   driver: ecs
+  #~   region: eu-west-1
+  #~   cluster: batch
+  #~   task_definition: "worker:7"
+  #~   launch_type: fargate                # or ec2; by default the cluster's own strategy
+  #~   network: {subnets: [subnet-0a1b], security_groups: [sg-0c2d], public_ip: false}
+  #~   staging: s3://my-bucket/jobdeck     # for --send and --fetch
+  #~   gpu: {cluster: gpu, auto_scaling_group: gpu-nodes, max_instances: 4, idle_delay: 5m}
+
+  # Shows what a HyperFlow engine runs, and takes no jobs. See docs/hyperflow.md.
+  #~ flows:
+  #~   driver: hyperflow
+  #~   url: redis://cache:6379
+  #~   secret_file: ~/.config/jobdeck/flows.key   # without it, tasks are read-only
+
+# See docs/console.md.
+#~ console:
+#~   theme: light
+#~   ascii: false               # true for fonts without braille
+#~   keys: {kill: [ctrl+k]}
+
 # Use the hub on another machine, rather than start one here.
 #~ hub: ssh://head
 

@@ -11,6 +11,7 @@ from jobdeck.console.errors import JobdeckError
 from jobdeck.console.yamlfile import Document
 from jobdeck.drivers.hostlist import expand
 from jobdeck.drivers.model import JobSpec
+from jobdeck.drivers.registry import driver_names
 from jobdeck.drivers.units import format_size, parse_duration, parse_size
 from tests.harness import ROOT, eventually
 
@@ -29,7 +30,7 @@ def test_the_example_loads_and_so_does_every_line_that_it_comments_out(tmp_path)
     assert list(load_config(example)[0].pools) == ["here"]
     (tmp_path / "all.yaml").write_text(example.read_text().replace("#~ ", ""))
     drivers = {pool.driver for pool in load_config(tmp_path / "all.yaml")[0].pools.values()}
-    assert drivers >= {"local", "ssh", "redis"}
+    assert sorted(drivers) == driver_names()
 
 
 @pytest.mark.parametrize(

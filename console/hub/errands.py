@@ -7,6 +7,7 @@ import os
 import random
 from contextlib import suppress
 
+from jobdeck.console.errors import JobdeckError
 from jobdeck.console.hub.attempts import ERRAND
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import Hub
@@ -38,6 +39,8 @@ async def execute(
         for node in find_nodes(hub, nodes, pool)
         if "exec" in hub.fleet.pools[node.pool].driver.capabilities
     ]
+    if not chosen:
+        raise JobdeckError(f"{nodes} is an engine, which runs nothing outside its queue; use `jobdeck run`")
     program = command.split()[0] if isinstance(command, str) else command[0]
     hub.ledger.log("exec", f"{'sh' if '=' in program else program} on {nodes}", caller.actor)
     hub.commit()

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from .docker import Container
 from .frames import Message
-from .layout import TOKEN_VARIABLE, AttemptLayout
+from .layout import AttemptLayout
 from .users import PRIVATE_UMASK, User, other_user
 from .workspace import LaunchError, Workspace
 
@@ -98,17 +98,7 @@ class Launch:
             os.sched_setaffinity(0, allowed)
 
     def _own_variables(self) -> dict[str, str]:
-        layout = self._layout
-        own = {
-            "PWD": layout.workdir,
-            "JOBDECK_JOB_ID": str(layout.job),
-            "JOBDECK_ATTEMPT": str(layout.attempt),
-        }
-        own[TOKEN_VARIABLE] = self.token
-        if layout.values:
-            own.update(JOBDECK_INDEX=layout.values["index"], JOBDECK_ITEM=layout.values["item"])
-            for name in self.spec.get("matrix", ()):
-                own[f"JOBDECK_PARAM_{name.upper()}"] = layout.values[name]
+        own = {"PWD": self._layout.workdir, **self._layout.variables()}
         if "gpus" in self.details:
             own["CUDA_VISIBLE_DEVICES"] = ",".join(self.details["gpus"])
         if self.spec.get("controller"):

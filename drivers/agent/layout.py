@@ -74,6 +74,7 @@ class AttemptLayout:
         self.job, self.attempt = split_token(token)
         self.values = sweep_values(spec, self.job, index, item)
         self._spec = spec
+        self._token = token
         self._home: str = site["home"]
         self.log_stem = f"{site['root']}/logs/{self.job}.{self.attempt}"
         self.fresh_folder = folder is None and not spec.get("cwd")
@@ -93,6 +94,20 @@ class AttemptLayout:
         if written == "~" or written.startswith("~/"):
             return self._home + self.fill(written[1:])
         return os.path.join(base, self.fill(written))
+
+    def variables(self) -> dict[str, str]:
+        """What a job is told about itself, on any pool."""
+        own = {
+            "JOBDECK_JOB_ID": str(self.job),
+            "JOBDECK_ATTEMPT": str(self.attempt),
+            TOKEN_VARIABLE: self._token,
+        }
+        if self.values:
+            own.update(JOBDECK_INDEX=self.values["index"], JOBDECK_ITEM=self.values["item"])
+            own.update(
+                (f"JOBDECK_PARAM_{name.upper()}", self.values[name]) for name in self._spec.get("matrix", ())
+            )
+        return own
 
     def argv(self) -> list[str]:
         command = self._spec["command"]

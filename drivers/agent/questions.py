@@ -20,6 +20,26 @@ from .users import acting_as, other_user
 MAX_READ = 256 * 1024
 
 
+def read_part(path: str, start: int, offset: int, size: int) -> Message:
+    """The attempt's output begins at `start` in the file. A negative offset counts from its end."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    except FileNotFoundError:  # empty logs are removed
+        return {"offset": 0, "size": 0}
+    try:
+        status = os.fstat(descriptor)
+        total = max(0, status.st_size - start) if stat.S_ISREG(status.st_mode) else 0
+        offset = max(0, total + offset) if offset < 0 else min(offset, total)
+        size = min(size, MAX_READ, total - offset)
+        return {
+            "offset": offset,
+            "size": total,
+            "blob": os.pread(descriptor, size, start + offset) if size > 0 else b"",
+        }
+    finally:
+        os.close(descriptor)
+
+
 class Questions:
     """Each method answers the question of its name. Raw bytes go under `blob`, both ways."""
 
@@ -39,24 +59,7 @@ class Questions:
             return {"error": explain(error)}, b""
         return answer, answer.pop("blob", b"")
 
-    def _read(self, path: str, start: int, offset: int, size: int) -> Message:
-        """The attempt's output begins at `start` in the file. A negative offset counts from its end."""
-        try:
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        except FileNotFoundError:  # empty logs are removed
-            return {"offset": 0, "size": 0}
-        try:
-            status = os.fstat(descriptor)
-            total = max(0, status.st_size - start) if stat.S_ISREG(status.st_mode) else 0
-            offset = max(0, total + offset) if offset < 0 else min(offset, total)
-            size = min(size, MAX_READ, total - offset)
-            return {
-                "offset": offset,
-                "size": total,
-                "blob": os.pread(descriptor, size, start + offset) if size > 0 else b"",
-            }
-        finally:
-            os.close(descriptor)
+    _read = staticmethod(read_part)
 
     def _samples(
         self, token: str, generation: int | None, count: int, fresh: bool, marker: str | None

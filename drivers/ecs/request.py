@@ -7,7 +7,7 @@ import json
 import math
 
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.agent.layout import TOKEN_VARIABLE, AttemptLayout
+from jobdeck.drivers.agent.layout import AttemptLayout
 from jobdeck.drivers.ecs import wrapper
 from jobdeck.drivers.ecs.definition import Definition
 from jobdeck.drivers.ecs.options import EcsOptions
@@ -94,20 +94,11 @@ class Requests:
             if not self._options.staging:
                 raise Rejected("its pool no longer has `staging`, which its files need")
             command = wrapper.around(layout, "send" in launch.spec)
-        variables = {**launch.spec.get("env", {}), **_own_variables(launch, layout)}
+        variables = {**launch.spec.get("env", {}), **layout.variables()}
         return {
             "command": command,
             "environment": [{"name": name, "value": value} for name, value in variables.items()],
         }
-
-
-def _own_variables(launch: Launch, layout: AttemptLayout) -> dict[str, str]:
-    own = {"JOBDECK_JOB_ID": str(layout.job), "JOBDECK_ATTEMPT": str(layout.attempt)}
-    if layout.values:
-        own.update(JOBDECK_INDEX=layout.values["index"], JOBDECK_ITEM=layout.values["item"])
-        for name in launch.spec.get("matrix", ()):
-            own[f"JOBDECK_PARAM_{name.upper()}"] = layout.values[name]
-    return {**own, TOKEN_VARIABLE: launch.token}
 
 
 def _is_fargate(parameters: Message, definition: Definition) -> bool:

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.agent.questions import read_part
 from jobdeck.drivers.agent.recording import Recording
 from jobdeck.drivers.hyperflow.keys import TaskKeys
 from jobdeck.drivers.hyperflow.links import ExecutorSession, Links
-from jobdeck.drivers.hyperflow.logfiles import read_part
 from jobdeck.drivers.hyperflow.observer import Observer
 from jobdeck.drivers.hyperflow.options import HyperflowOptions
 from jobdeck.drivers.hyperflow.tracking import Tracked

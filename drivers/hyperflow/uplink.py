@@ -15,9 +15,9 @@ from pathlib import Path
 from jobdeck.drivers.agent import tree
 from jobdeck.drivers.agent.frames import Message, pack
 from jobdeck.drivers.agent.peer import Peer
+from jobdeck.drivers.agent.questions import read_part
 from jobdeck.drivers.agent.recording import Recording
 from jobdeck.drivers.agent.workspace import EXCERPT_BYTES
-from jobdeck.drivers.hyperflow.logfiles import read_part
 from jobdeck.drivers.hyperflow.message import STREAMS
 from jobdeck.drivers.hyperflow.probes import Probes
 from jobdeck.drivers.redis.address import Address
