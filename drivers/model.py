@@ -202,7 +202,9 @@ class Report(NamedTuple):
     """
 
     token: str
-    phase: Literal["returned", "queued", "held", "starting", "running", "frozen", "stopping", "ended"]
+    phase: Literal[
+        "returned", "queued", "held", "starting", "running", "frozen", "stopping", "unknown", "ended"
+    ]
     started_at: float | None = None
     ended_at: float | None = None
     serial: int = 0

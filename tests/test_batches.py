@@ -152,6 +152,14 @@ def test_a_batch_holds_itself_after_failures_and_again_after_release(deck):
         deck.cli("release", "state=held")
 
 
+def test_no_target_of_a_large_action_starts_while_it_is_applied(deck):
+    deck.run("--array", "1-8", "sleep", "1000")
+    deck.run("--array", "1-200000", "true")
+    eventually(lambda: len(deck.jobs("state=running")) == 8)
+    assert deck.json("kill", "all")["changed"] == 200_008
+    assert deck.jobs("node=here", "9-200008") == []
+
+
 def test_a_million_jobs_are_one_call(deck):
     assert deck.cli("run", "--hold", "--array", "1-1000000", "true").stdout == "1-1000000\n"
     after = deck.run("--after", "last", "true")

@@ -109,8 +109,6 @@ def test_what_can_never_start_fails_with_the_reason(deck, ecs):
     ecs.world.mismatch = "ATTRIBUTE"
     assert "attribute that the task definition needs" in reason("--", "true")
     ecs.world.mismatch = None
-    deck.cli("retry", 3, "--avoid", ecs.world.instances[0].id)
-    assert "without --avoid" in deck.finish(3)["reason"]
     (deck.work / "items").write_text(f"short\n{'x' * 9000}\nshort too\n")
     deck.cli("run", "--each-line", "items", "--wait", "--", "true", code=1)
     assert [job["state"] for job in deck.jobs("4-6")] == ["succeeded", "failed", "succeeded"]
@@ -230,6 +228,16 @@ def test_dry_run_prints_the_request_that_is_then_sent(deck, ecs):
     assert [json.loads(shown.partition("\n")[2].replace("(not shown)", "hush"))] == ecs.aws.requests(
         "RunTask"
     )
+
+
+def test_stopping_for_good_gives_instances_back_and_what_ecs_lacks_is_refused(deck, ecs):
+    ecs.open(gpu={**GPU, "idle_delay": "1h"})
+    failed = deck.finish(deck.run("false"))
+    assert "--avoid" in deck.cli("retry", failed["id"], "--avoid", "some-host", code=1).stdout
+    assert "is an engine" in deck.cli("exec", "--nodes", "*", "true", code=2).stderr
+    deck.reach(deck.run("--gpus", "1", "sleep", "1000"), "running")
+    deck.cli("hub", "stop", "--kill-jobs")
+    assert (ecs.world.desired, ecs.world.group) == (0, [])
 
 
 def test_the_gpu_group_grows_with_the_queue_and_returns_to_zero(deck, ecs):

@@ -195,6 +195,19 @@ def test_priority_cpus_and_memory_decide_the_order(deck):
     assert numbers_in(deck.work / "order") == [urgent, large, small, modest]
 
 
+def test_a_stream_of_quick_jobs_does_not_slip_past_a_large_one(deck):
+    deck.configure(pools={"here": {"driver": "local", "cpus": 4}})
+    _, gate = deck.gated()
+    deck.shell("echo 1 >> quick", "--array", "1-100000")
+    eventually(lambda: len(numbers_in(deck.work / "quick")) > 200)
+    large = deck.shell("wc -l < quick", "--cpus", "4", "--priority", "1")
+    eventually(lambda: deck.node("here")["jobs"] == 1 and not deck.jobs("state=starting"))
+    before = len(numbers_in(deck.work / "quick"))
+    deck.cli("exec", "--nodes", "here", "sleep", "1.6")  # two lifetimes of a lease
+    gate.touch()
+    assert int(deck.output(deck.finish(large)["id"])) == before
+
+
 def test_a_hold_in_the_middle_of_a_fast_sweep_takes_back_the_leases(deck):
     ledger = deck.work / "ledger"
     deck.shell("echo $JOBDECK_INDEX >> ledger", "--array", "1-30000")

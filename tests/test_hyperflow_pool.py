@@ -182,6 +182,7 @@ def test_a_failed_task_is_kept_by_option_until_it_is_let_go(deck, site):
     deck.cli("release", 1)
     site.finish(executor)
     assert site.codes(task) == [9]
+    assert "kept from its engine" in deck.cli("retry", 1, code=1).stdout
 
 
 def test_an_evicted_task_starts_afresh_when_released(deck, site):

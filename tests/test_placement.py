@@ -25,7 +25,7 @@ def placed(wishes, rooms):
     for number, wish in enumerate(wishes, 1):
         need, priority = (wish, 0) if isinstance(wish, Need) else wish
         lanes.setdefault(need, []).append(Job(number, number, None, None, "job", priority, "queued"))
-    heads = {need: min(map(rank, jobs)) for need, jobs in lanes.items()}
+    heads = sorted((min(map(rank, jobs)), need) for need, jobs in lanes.items())
     placements = place(heads, lambda need: iter(sorted(lanes[need], key=rank)), rooms)
     return [(each.job.id, each.node, each.ahead) for each in placements]
 

@@ -16,6 +16,7 @@ from jobdeck.console.hub.job import Job
 from jobdeck.console.hub.selection import in_chunks, require_targets
 from jobdeck.console.states import ENDED
 from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.protocol import Unsupported
 
 _CONFIRM_SECONDS = 15.0  # on top of the grace
 _GOALS = {
@@ -80,23 +81,8 @@ async def act(
     if not dry_run:
         hub.ledger.log("evict" if evict else action, selectors.format_ranges(targets), caller.actor)
     receipt = Receipt()
-    awaited: list[int] = []
-    async for chunk in in_chunks(hub, targets, CHUNK):
-        for found, count in chunk:
-            try:
-                job, event = _prepare(hub, found, events[action], targets if dry_run else [])
-                if dry_run:
-                    new, _ = lifecycle.step(job, hub.store.spec_of(job).options, event, time.time())
-                else:
-                    new = hub.ledger.apply(job, event, caller.actor, count)
-            except lifecycle.Refused as refusal:
-                receipt.add(found, "refused", str(refusal), count)
-                continue
-            if new.pending and not dry_run:
-                awaited.append(job.id)
-            else:
-                outcome = "unchanged" if new == found and not new.pending else "changed"
-                receipt.add(found if dry_run else new, outcome, count=count)
+    with hub.scheduler.withholding([] if dry_run else targets):
+        awaited = await _apply(hub, caller.actor, targets, events[action], receipt, dry_run)
     hub.commit()
     ends_processes = action == "kill" or evict
     await confirmation(hub, awaited, _CONFIRM_SECONDS + (grace if ends_processes else 0))
@@ -105,17 +91,48 @@ async def act(
     return receipt.to_message(action, dry_run, targets)
 
 
+async def _apply(
+    hub: Hub, actor: str, targets: selectors.Ranges, wanted: lifecycle.Event, receipt: Receipt, dry_run: bool
+) -> list[int]:
+    """Returns the jobs whose nodes have yet to confirm it. The others go into the receipt."""
+    awaited: list[int] = []
+    async for chunk in in_chunks(hub, targets, CHUNK):
+        for found, count in chunk:
+            try:
+                job, event = _prepare(hub, found, wanted, targets if dry_run else [])
+                if dry_run:
+                    new, _ = lifecycle.step(job, hub.store.spec_of(job).options, event, time.time())
+                else:
+                    new = hub.ledger.apply(job, event, actor, count)
+            except lifecycle.Refused as refusal:
+                receipt.add(found, "refused", str(refusal), count)
+                continue
+            if new.pending and not dry_run:
+                awaited.append(job.id)
+            else:
+                outcome = "unchanged" if new == found and not new.pending else "changed"
+                receipt.add(found if dry_run else new, outcome, count=count)
+    return awaited
+
+
 def _prepare(
     hub: Hub, job: Job, event: lifecycle.Event, assumed: selectors.Ranges
 ) -> tuple[Job, lifecycle.Event]:
     """Adds what the lifecycle cannot know. A dry run takes the jobs in `assumed` as retried already."""
     spec = hub.store.spec_of(job)
+    pool = hub.fleet.pools.get(spec.pool)
     if "external" in spec.options:
-        pool = hub.fleet.pools.get(spec.pool)
         if obstacle := job.placed and job.detail("read_only"):
             raise lifecycle.Refused(obstacle)
         if isinstance(event, lifecycle.Retry) and not (pool and "rerun" in pool.driver.capabilities):
             raise lifecycle.Refused("it was submitted outside jobdeck; submit it again there")
+        if isinstance(event, lifecycle.Retry) and not job.detail("awaits_release"):
+            raise lifecycle.Refused("only a task that is being kept from its engine can run again")
+    elif isinstance(event, lifecycle.Retry) and event.avoid and pool:
+        try:
+            pool.options.prepare({"command": spec.options["command"], "avoid": event.avoid})
+        except Unsupported as refusal:
+            raise lifecycle.Refused(f"--avoid: {refusal}") from None
     if isinstance(event, lifecycle.Hold) and job.started_at and job.placed and not event.evict:
         if "freeze" not in hub.fleet.pools[spec.pool].driver.capabilities:
             raise lifecycle.Refused("its pool cannot freeze a running job; --evict ends it and holds it")

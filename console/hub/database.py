@@ -44,7 +44,7 @@ CREATE TABLE outsiders (pool TEXT, key TEXT, job INTEGER, PRIMARY KEY (pool, key
 CREATE INDEX specs_by_service ON specs (service) WHERE service IS NOT NULL;
 CREATE TABLE labels (key TEXT, value TEXT, spec INTEGER, PRIMARY KEY (key, value, spec)) WITHOUT ROWID;
 CREATE TABLE needs (dependant INTEGER, upstream INTEGER, first_job INTEGER, last_job INTEGER, status TEXT);
-CREATE INDEX needs_by_upstream ON needs (upstream);
+CREATE INDEX needs_by_upstream ON needs (upstream, first_job, last_job, status);
 CREATE INDEX needs_by_dependant ON needs (dependant, status);
 CREATE TABLE jobs (
     id INTEGER PRIMARY KEY, spec INTEGER, position INTEGER, item TEXT, name TEXT, priority INTEGER,

@@ -34,21 +34,37 @@ class Dependencies:
             touched, self._touched = self._touched, set()
             dependants: dict[int, str] = {}  # with where each stood before
             for upstream in touched:
-                # A sweep may have many dependants, nearly always on the same range.
-                statuses: dict[tuple[int, int], str] = {}
-                query = "SELECT rowid, dependant, first_job, last_job, status FROM needs WHERE upstream = ?"
-                for row, dependant, first, last, before in store.execute(query, (upstream,)).fetchall():
-                    if (first, last) not in statuses:
-                        statuses[first, last] = self._range_status(first, last)
-                    if statuses[first, last] != before and dependant <= store.last_job:
+                for need in self._distinct_needs(upstream):
+                    if (status := self._range_status(*need[1:3])) == need[3]:
+                        continue
+                    alike = (*need, store.last_job)
+                    where = "(upstream, first_job, last_job, status) = (?, ?, ?, ?) AND +dependant <= ?"
+                    for (dependant,) in store.execute(f"SELECT dependant FROM needs WHERE {where}", alike):
                         if dependant not in dependants:
                             dependants[dependant] = self._status(dependant)
-                        store.execute(
-                            "UPDATE needs SET status = ? WHERE rowid = ?", (statuses[first, last], row)
-                        )
+                    store.execute(f"UPDATE needs SET status = ? WHERE {where}", (status, *alike))
             for dependant in sorted(dependants):
                 if self._status(dependant) != dependants[dependant]:
                     self._tell(store.spec(dependant))
+
+    def _distinct_needs(self, upstream: int) -> list[tuple[int, int, int, str]]:
+        """A sweep may have a great many dependants, nearly always on one range, so the index is hopped."""
+        select, order = "SELECT upstream, first_job, last_job, status FROM needs", "ORDER BY 2, 3, 4 LIMIT 1"
+        # One step for each column: given a row value, SQLite would walk through all that are equal.
+        steps = (
+            "first_job = ?2 AND last_job = ?3 AND status > ?4",
+            "first_job = ?2 AND last_job > ?3",
+            "first_job > ?2",
+        )
+        found = self._store.execute(f"{select} WHERE upstream = ? {order}", (upstream,)).fetchall()
+        for need in found:
+            for index, step in enumerate(steps):
+                if following := self._store.execute(
+                    f"{select} WHERE upstream = ?1 AND {step} {order}", need[: 4 - index]
+                ).fetchone():
+                    found.append(following)
+                    break
+        return found
 
     def _range_status(self, first: int, last: int) -> str:
         if self._store.first_in_state(UNSUCCESSFUL, first, last):

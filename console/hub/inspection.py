@@ -105,9 +105,10 @@ async def read_once(
     except DriverError as error:
         if patient and (attempt.placed or offset):  # an excerpt would not join up with what was read
             return {**answer, "offset": offset, "complete": False}
-        if attempt.placed or attempt.cause == "lost":
-            raise JobdeckError(f"cannot read the log: {error}", NOT_ALL_SUCCEEDED) from None
         kept = hub.store.keepsake(attempt, stream) or b""
+        # An agent's result has an excerpt of any output, so only there does its lack mean an empty log.
+        if attempt.placed or (not kept and (attempt.cause == "lost" or attempt.detail("engine"))):
+            raise JobdeckError(f"cannot read the log: {error}", NOT_ALL_SUCCEEDED) from None
         if not kept:
             return answer
         offset = max(0, len(kept) + offset) if offset < 0 else min(offset, len(kept))

@@ -50,7 +50,7 @@ class Job(NamedTuple):
 
     @property
     def leased(self) -> bool:
-        """With a node already, which starts it when a slot comes free."""
+        """With a node or an engine already, which starts it when there is room."""
         return self.state == "queued" and bool(self.placed)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import bisect
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from jobdeck.console.hub.job import Job
@@ -178,20 +180,41 @@ class Rooms:
         return sorted((room for room in self._open.values() if room.node not in self._closed), reverse=True)
 
 
+class Heads:
+    """The first rank of each lane in which jobs wait, kept in order."""
+
+    def __init__(self) -> None:
+        self.order: list[tuple[Rank, Need]] = []
+        self._ranks: dict[Need, Rank] = {}
+
+    def set(self, need: Need, head: Rank | None) -> None:
+        if old := self._ranks.pop(need, None):
+            del self.order[bisect.bisect_left(self.order, old, key=itemgetter(0))]
+        if head:
+            self._ranks[need] = head
+            bisect.insort(self.order, (head, need), key=itemgetter(0))
+
+
 def place(
-    heads: Mapping[Need, Rank], waiting: Callable[[Need], Iterator[Job]], rooms: Rooms
+    heads: Iterable[tuple[Rank, Need]], waiting: Callable[[Need], Iterator[Job]], rooms: Rooms
 ) -> list[Placement]:
-    """Jobs with one need wait in one lane: `heads` has its first rank, and `waiting` its jobs in order.
+    """Jobs with one need wait in one lane: `heads` has each lane's first rank, lowest first, and `waiting`
+    a lane's jobs in order.
 
     A job that does not fit yet closes one node to all behind it, so small jobs cannot starve it. Only a
     lane's first few do so, or a long queue of large jobs would leave a whole fleet half idle.
     """
-    lanes = [(head, need, 0) for need, head in heads.items()]
-    heapq.heapify(lanes)
+    unseen = ((head, need, 0) for head, need in heads)  # read only as far as there is room
+    lanes = list(islice(unseen, 1))
+    seen: set[Need] = set()
     opened: dict[Need, tuple[Job | None, Iterator[Job]]] = {}
     placements = []
     while lanes and rooms:
         _, need, awaited = heapq.heappop(lanes)
+        if need not in seen:
+            seen.add(need)
+            for lane in islice(unseen, 1):
+                heapq.heappush(lanes, lane)
         room, starts = _controller_room(need, rooms.everything()) if need.replica else rooms.best(need)
         if room is None:
             continue

@@ -64,7 +64,7 @@ class Pool:
         self.trouble: str | None = None
         self.machines: list[Message] = []
         self.nodes: dict[str, Node] = {}
-        self.roomy: set[Node] = set()  # those that may have room; placement drops the ones that have none
+        self.roomy: set[Node] = set()  # those that may have gained room since placement last looked
         self.health = Health(surroundings.ledger, self.nodes, self.roomy)
         self.attempts = Attempts(surroundings.ledger, self.nodes, self.health, lambda: self.driver)
         self.driver: Driver

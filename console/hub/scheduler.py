@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 
 from jobdeck.console.hub import lifecycle
 from jobdeck.console.hub.fleet import Fleet
 from jobdeck.console.hub.job import Job, Spec
 from jobdeck.console.hub.ledger import Ledger
-from jobdeck.console.hub.placement import Need, Rank, Room, Rooms, place
+from jobdeck.console.hub.placement import Heads, Need, Room, Rooms, place, rank
 from jobdeck.console.hub.pool import Pool
+from jobdeck.console.selectors import Ranges, contains
 
 _GIVING_UP = "give_up_at IS NOT NULL AND NOT placed"
 _LANE_ORDER = "ORDER BY priority DESC, id"
@@ -25,12 +27,13 @@ class Scheduler:
         self._ledger = ledger
         self._store = ledger.store
         self._fleet = fleet
-        self._heads: dict[str, dict[Need, Rank]] = {}  # by pool, for lanes in which jobs wait
+        self._heads: defaultdict[str, Heads] = defaultdict(Heads)  # by pool
         self._stale: set[int] = set()
         self._arrivals: dict[str, int] = {}  # by pool, the highest priority that joined the queue
         self._running = Counter(job.spec for job in ledger.placed.values())  # read only for limited sweeps
         self._rooms: dict[str, Rooms] = {}
         self._leases: dict[tuple[str, int], set[int]] = {}  # by pool and priority, those not yet recalled
+        self._withheld: list[Ranges] = []
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = 0.0
         ledger.observers.append(self._observe)
@@ -38,6 +41,16 @@ class Scheduler:
         while lane := self._store.value("SELECT min(lane) FROM jobs WHERE lane > ?", (lane,)):
             self._stale.add(lane)
         self._end_pauses()
+
+    @contextmanager
+    def withholding(self, jobs: Ranges) -> Iterator[None]:
+        """A large action takes many commits, and none of its targets may start between them."""
+        self._withheld.append(jobs)
+        try:
+            yield
+        finally:
+            self._withheld.remove(jobs)
+            self._ledger.request_commit()
 
     def at_limit(self, spec: Spec) -> bool:
         return bool(self._running[spec.id] >= spec.options["max_running"])
@@ -82,18 +95,18 @@ class Scheduler:
 
     def run(self) -> None:
         self._ledger.write()
-        for lane in self._stale:
-            pool_name, need = self._store.lane(lane)
-            heads = self._heads.setdefault(pool_name, {})
+        # All old ranks go first: a job may have moved from one of these lanes to another.
+        stale = [(lane, *self._store.lane(lane)) for lane in self._stale]
+        for _, pool_name, need in stale:
+            self._heads[pool_name].set(need, None)
+        for lane, pool_name, need in stale:
             if head := next(self._store.jobs("lane = ?", (lane,), f"{_LANE_ORDER} LIMIT 1"), None):
-                heads[need] = (-head.priority, head.id)
-            else:
-                heads.pop(need, None)
+                self._heads[pool_name].set(need, rank(head))
         self._stale.clear()
         for pool in self._fleet.pools.values():
             if pool.name in self._arrivals:
                 self._recall_leases_below(pool, self._arrivals.pop(pool.name))
-            if self._heads.get(pool.name):
+            if self._heads[pool.name].order:
                 self._fill(pool)
 
     def _recall_leases_below(self, pool: Pool, priority: int) -> None:
@@ -108,6 +121,8 @@ class Scheduler:
     def _fill(self, pool: Pool) -> None:
         def waiting(need: Need) -> Iterator[Job]:
             jobs = self._store.jobs("lane = ?", (self._store.lane_for(pool.name, need),), _LANE_ORDER)
+            if self._withheld:
+                jobs = takewhile(lambda job: not any(contains(each, job.id) for each in self._withheld), jobs)
             if not need.sweep:
                 return jobs
             return islice(
@@ -119,7 +134,7 @@ class Scheduler:
         rooms = self._rooms[pool.name]
         rooms.begin(node.name for node in pool.roomy)
         pool.roomy.clear()
-        for job, node, ahead in place(self._heads[pool.name], waiting, rooms):
+        for job, node, ahead in place(self._heads[pool.name].order, waiting, rooms):
             self._ledger.apply(job, lifecycle.Place(pool.nodes[node].site, ahead))
             if ahead:
                 self._leases.setdefault((pool.name, job.priority), set()).add(job.id)

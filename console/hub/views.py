@@ -56,7 +56,7 @@ class Describer:
         row["external"] = "external" in spec.options
         if job.state in ("queued", "held"):
             row["reason"] = (job.placed and job.reason) or self._why_waiting(job, spec)
-            row.update(node=None, attempt=job.attempt - job.leased)
+            row.update(node=None, attempt=job.attempt - (job.leased and not job.details))
         return row
 
     def attempt(self, job: Job) -> Message:
@@ -198,6 +198,8 @@ def show(caller: Caller, job: int | str) -> Message:
 
 def public_options(options: Message) -> Message:
     public = {key: value for key, value in options.items() if key not in _INTERNAL and value is not False}
+    if "external" in options:
+        public.pop("hold", None)  # only the way in which it was taken in
     if "input" in public:
         public["input"] = [path if size is None else f"{path}:{size}B" for path, size in public["input"]]
     if "cores" in public:

@@ -106,9 +106,9 @@ class Attempts:
                 keeper.recipe = lease.recipe
                 message.update(lease.recipe)
             keeper.send(message)
-        now = time.monotonic()
-        while self.leases and self.leases[0].expires <= now:
-            self._give_back(self.leases.popleft().token)
+        if self.leases and self.leases[0].expires <= time.monotonic():
+            while self.leases:  # all, or those behind a large job would slip past it each time
+                self._give_back(self.leases.popleft().token)
 
     def _fork(self) -> KeeperHandle | None:
         try:

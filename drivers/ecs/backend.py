@@ -180,6 +180,9 @@ class EcsBackend:
     def reconnect(self) -> None:
         """Credentials are read again whenever AWS turns them down."""
 
+    def wind_down(self) -> bool:
+        return self._group is not None and self._group.wind_down()
+
     async def close(self) -> None:
         self._logs.close()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from jobdeck.drivers.agent.frames import Message
@@ -32,6 +33,7 @@ class Group:
         self._pause = self._paused_until = 0.0
         self._fault: str | None = None
         self._strays: str | None = None
+        self._spare = 0  # instances above the group's minimum, as last seen
 
     async def describe(self) -> Message:
         name = self._settings.auto_scaling_group
@@ -48,6 +50,11 @@ class Group:
             self._fault = None
         except DriverError as error:  # the jobs that run are none the worse for it
             self._fault = f"cannot scale the GPU cluster: {error}"
+
+    def wind_down(self) -> bool:
+        """From now on nothing idle is kept. True while there are instances left to give back."""
+        self._settings = replace(self._settings, idle_delay=0.0, join_timeout=1e-3)
+        return self._spare > 0
 
     @property
     def trouble(self) -> str | None:
@@ -69,6 +76,7 @@ class Group:
         if (sizes or not waiting) and now >= self._paused_until:
             self._strays, self._pause = None, 0.0
         self._quiet = {name: self._quiet[name] for name in members}
+        self._spare = len(instances) - group["MinSize"]
         most = min(settings.max_instances, group["MaxSize"])
         limits = Limits(group["MinSize"], most, settings.idle_delay, settings.join_timeout)
         plan = decide(waiting, instances, group["DesiredCapacity"], self.blank, limits)

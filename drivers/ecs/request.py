@@ -47,8 +47,6 @@ class Requests:
 
     def make(self, launch: Launch, definition: Definition, client_token: str) -> Message:
         options, spec = self._options, launch.spec
-        if spec.get("avoid"):  # which only a retry can have added
-            raise Rejected("ECS chooses the instance; retry without --avoid")
         own, defaults = parse_raw(spec.get("engine", {})), parse_raw(options.engine)
         parameters = self._capacity(spec, defaults.parameters, own.parameters)
         on_fargate = _is_fargate(parameters, definition)

@@ -103,6 +103,9 @@ class Backend(Protocol):
 
     def reconnect(self) -> None: ...
 
+    def wind_down(self) -> bool:
+        """The hub is going for good. True until later polls have given back all that costs money."""
+
     async def close(self) -> None: ...
 
     # The rest are as in `Driver`.

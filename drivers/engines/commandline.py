@@ -184,6 +184,9 @@ class CommandLineBackend(ABC):
     def reconnect(self) -> None:
         self.host.forget_refusal()
 
+    def wind_down(self) -> bool:
+        return False
+
     async def close(self) -> None:
         await self.host.close()
 

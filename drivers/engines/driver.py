@@ -16,6 +16,8 @@ from jobdeck.drivers.model import Launch, Order, Outsider, Report
 from jobdeck.drivers.protocol import DriverError, Finding, LinkDown, Log, NodeInfo, PoolContext, Workplace
 
 _BACKOFF = 1.5
+_WIND_DOWN_POLLS = 6
+_WIND_DOWN_SECONDS = 30.0
 # The longest pause between polls, in units of the shortest.
 _SLOWEST_WITH_JOBS = 6
 _SLOWEST_WITHOUT = 12
@@ -295,7 +297,10 @@ class EngineDriver:
         return await self._backend.check(info)
 
     async def dismiss(self) -> None:
-        """Nothing but jobs runs in an engine."""
+        deadline = time.monotonic() + _WIND_DOWN_POLLS * self._options.poll_interval + _WIND_DOWN_SECONDS
+        while self._is_up and self._backend.wind_down() and time.monotonic() < deadline:
+            self._hurry()
+            await asyncio.sleep(self._options.poll_interval)
 
 
 def _foreign(token: str, key: str) -> Launch:

@@ -13,7 +13,7 @@ from typing import cast
 
 from jobdeck.drivers.engines.options import SubmitHostOptions
 from jobdeck.drivers.engines.shell import Shell
-from jobdeck.drivers.local.link import _login_environment
+from jobdeck.drivers.local.link import login_environment
 from jobdeck.drivers.protocol import LinkDown, Listener, PoolContext, Question
 from jobdeck.drivers.ssh.remote import Connection, Process, Refused, Unreachable
 
@@ -118,7 +118,7 @@ async def start_here(argv: list[str]) -> Process:
             *argv,
             stderr=asyncio.subprocess.STDOUT,
             cwd="/",
-            env=_login_environment(),
+            env=login_environment(),
             start_new_session=True,
         )
     except OSError as error:

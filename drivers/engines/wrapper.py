@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from shlex import quote
 
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.agent.layout import TOKEN_VARIABLE, AttemptLayout
+from jobdeck.drivers.agent.layout import AttemptLayout
 from jobdeck.drivers.engines.arrays import Array
 from jobdeck.drivers.engines.options import is_shell_name
 from jobdeck.drivers.model import Launch
@@ -129,22 +129,8 @@ def _task(launch: Launch, layout: AttemptLayout, sandboxed: bool) -> Iterator[st
             home = quote(os.path.join(SANDBOX_OUTPUTS, os.path.dirname(path)))
             steps.append(f"[ -e {_here(path)} ] && mkdir -p {home} && mv {_here(path)} {home}")
     yield f"finish() {{ {'; '.join(steps)}; }}"
-    yield f"identify() {{ export {_assignments(_own_variables(launch, layout))}; }}"
+    yield f"identify() {{ export {_assignments(layout.variables())}; }}"
     yield f"set -- {shlex.join(layout.argv())}"
-
-
-def _own_variables(launch: Launch, layout: AttemptLayout) -> dict[str, str]:
-    own = {
-        "JOBDECK_JOB_ID": str(layout.job),
-        "JOBDECK_ATTEMPT": str(layout.attempt),
-        TOKEN_VARIABLE: launch.token,
-    }
-    if layout.values:
-        own.update(JOBDECK_INDEX=layout.values["index"], JOBDECK_ITEM=layout.values["item"])
-        own.update(
-            (f"JOBDECK_PARAM_{name.upper()}", layout.values[name]) for name in launch.spec.get("matrix", ())
-        )
-    return own
 
 
 def _shared_variables(spec: Message, context: Message, redacted: bool) -> Iterator[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from typing import Any, cast
 
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.agent.layout import split_token
@@ -55,7 +54,7 @@ class Tracked:
         if process.status == "finished":
             return self._ended("lost", "the engine says that it finished, but keeps no exit code")
         if record and record["phase"] == "silent":
-            return Report(self.token, cast(Any, "unknown"), reason=_SILENT, details=self._details(_SILENT))
+            return Report(self.token, "unknown", reason=_SILENT, details=self._details(_SILENT))
         if record:
             return self._queued(_ABANDONED)
         if process.status == "waiting":

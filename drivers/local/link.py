@@ -20,7 +20,7 @@ class LocalLink:
         spool = Spool.of(str(context.state_folder), context.hub_id, context.name, context.name)
         while True:
             try:
-                connection = await asyncio.to_thread(attach, spool, _login_environment(), 0o022)
+                connection = await asyncio.to_thread(attach, spool, login_environment(), 0o022)
             except OSError as error:
                 context.listener.node_unreachable(context.name, str(error))
             else:
@@ -31,7 +31,7 @@ class LocalLink:
         self._backoff.cut_short()
 
 
-def _login_environment() -> dict[str, str]:
+def login_environment() -> dict[str, str]:
     """Made afresh, because the hub's own is that of whichever client happened to start it."""
     environment = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": os.path.expanduser("~")}
     try:

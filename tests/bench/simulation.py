@@ -123,7 +123,7 @@ class Simulation:
             yield self.jobs[head[1]]
 
     def _schedule(self):
-        if not (heads := {need: lane[0] for need, lane in self._lanes.items() if lane}):
+        if not (heads := sorted((lane[0], need) for need, lane in self._lanes.items() if lane)):
             return
         self._rooms.begin(self._roomy)
         self._roomy.clear()
