@@ -31,10 +31,13 @@ screenshot: .venv/.dev
 clean:
 	rm -rf .venv .build build *.egg-info
 
-# Debian's python3 lacks ensurepip until python3-venv is installed.
+# Debian and Ubuntu leave pip out of their python3, so there it is borrowed from its package, without root.
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jobdeck needs Python 3.11+: make PYTHON=...")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --without-pip .venv
+	$(BIN)/python -m ensurepip --default-pip >/dev/null 2>&1 || (cd .venv && apt-get download python3-pip-whl \
+		&& dpkg-deb -x python3-pip-whl*.deb borrowed && wheel=$$(echo borrowed/usr/share/python-wheels/pip-*.whl) \
+		&& bin/python $$wheel/pip install --quiet --no-index $$wheel)
 
 .venv/.runtime: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
