@@ -22,7 +22,8 @@ from .questions import Questions
 from .spool import Spool
 
 _TICK_SECONDS = 1.0
-_IDLE_PULSE_TICKS = 2
+_IDLE_PULSES_PER_SILENCE = 4
+_MOST_IDLE_TICKS = 4
 _BATCH_SECONDS = 0.02
 _ABANDONED_SECONDS = 20.0
 _MOST_UNSENT = 4 * 1024 * 1024
@@ -46,6 +47,7 @@ class Agent:
         self._load = host.LoadMeter()
         self._flush_at = math.inf
         self._ticks = 0
+        self._idle_ticks = 1  # between two pulses, while no job runs
         self._needed_at = time.monotonic()
         self._quitting = False
 
@@ -143,6 +145,8 @@ class Agent:
                 self._quitting = not self._attempts.live
 
     def _welcome(self, hello: Message) -> None:
+        self._idle_ticks = min(math.ceil(hello["silence"] / _IDLE_PULSES_PER_SILENCE), _MOST_IDLE_TICKS)
+        self._ticks = -1  # so that the next tick sends one
         facts = host.facts()
         # `jobdeck agent --cpus` speaks for one node, so it goes before the pool's setting.
         facts["cpus"] = self._login["cpus"] or hello["cpus"] or facts["cpus"]
@@ -211,7 +215,7 @@ class Agent:
             self._needed_at = now
         elif now - self._needed_at > _ABANDONED_SECONDS:
             self._quitting = True
-        if attempts.live or self._ticks % _IDLE_PULSE_TICKS == 0:
+        if attempts.live or self._ticks % self._idle_ticks == 0:
             self._pulse()
 
     def _pulse(self) -> None:

@@ -11,7 +11,7 @@ from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.model import Duration, Positive, Size
 from jobdeck.drivers.protocol import Finding, PoolOptions, Unsupported
 
-_SHORTEST_SILENCE = 3.0  # an idle agent speaks every two seconds
+_SHORTEST_SILENCE = 3.0  # an agent speaks at most once a second
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,7 +35,7 @@ class Session:
         """Returns why the connection ended."""
         options = self._options
         settings = {"cpus": options.cpus, "memory": options.memory, "work_root": options.work_root}
-        self.send({"op": "hello", "hub": self._context.hub_id, **settings})
+        self.send({"op": "hello", "hub": self._context.hub_id, "silence": options.silence, **settings})
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(self._listen()), group.create_task(self._mind_silence())]
