@@ -137,11 +137,22 @@ def test_pruning_a_failure_does_not_let_its_dependants_run(deck):
     assert "has been pruned" in deck.cli("retry", after, code=1).stdout
 
 
-def test_retention_prunes_what_has_ended(deck):
-    deck.cli("run", "--wait", "echo", "old")
-    log, held = deck.job(1)["stdout_path"], deck.run("--hold", "true")
+def test_a_wait_does_not_take_a_pruned_failure_for_a_success(deck):
+    deck.cli("run", "--wait", "false", code=1)
+    held = deck.run("--hold", "true")
+    waiter = deck.start("wait", "all")
+    assert "1 held" in waiter.stderr.readline()
+    deck.cli("prune", "1")
+    deck.cli("release", held)
+    assert waiter.wait(60) == 1 and "1 job got pruned" in waiter.stderr.read()
+
+
+def test_retention_prunes_submits_that_have_ended(deck):
+    deck.submit(jobs=[{"command": "false"}, {"command": "true", "hold": True}])
+    deck.finish(1)
+    log = deck.finish(deck.run("echo", "old"))["stdout_path"]
     deck.configure(pools={"here": {"driver": "local", "cpus": 8}}, retention="100ms")
-    eventually(lambda: [job["id"] for job in deck.jobs()] == [held])
+    eventually(lambda: [job["id"] for job in deck.jobs()] == [1, 2])
     assert not os.path.exists(log)
 
 

@@ -10,6 +10,7 @@ from jobdeck.console.cli.call import SELECTOR_HELP, Call, Parser, checked, warn
 from jobdeck.console.describe import counts_line, short_ids
 from jobdeck.console.errors import NOT_ALL_SUCCEEDED, TIMED_OUT
 from jobdeck.console.states import ENDED, UNSUCCESSFUL
+from jobdeck.console.text import plural
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.units import format_duration, parse_duration
 
@@ -90,7 +91,12 @@ def wait_for(call: Call, selector: list[str], timeout: float | None = None) -> t
         warn(f"job {job['id']} ({job['name']}) {job['state']}: {job['reason']}")
     if sum(counts.values()) > 1:
         warn(counts_line(counts))
-    return (NOT_ALL_SUCCEEDED if any(state in counts for state in UNSUCCESSFUL) else 0), status
+    if status["pruned"]:
+        warn(
+            f"{plural(status['pruned'], 'job')} got pruned meanwhile, so not all are known to have succeeded"
+        )
+    failed = status["pruned"] or any(state in counts for state in UNSUCCESSFUL)
+    return (NOT_ALL_SUCCEEDED if failed else 0), status
 
 
 def wait_options(parser: Parser) -> None:

@@ -11,6 +11,7 @@ from jobdeck.console.hub.core import Hub
 from jobdeck.console.hub.notifications import notify_for_ever
 from jobdeck.console.hub.pruning import prune_ranges
 from jobdeck.console.hub.streams import Streams
+from jobdeck.console.states import UNFINISHED
 
 _LONGEST_RETENTION_PAUSE = 3600.0
 
@@ -49,5 +50,9 @@ class Chores:
     async def _retain(self, before: float) -> None:
         hub = self._hub
         hub.commit()
-        rows = hub.store.execute("SELECT id FROM jobs WHERE ended_at < ? ORDER BY +id", (before,))
+        # A submit stays whole until all of it has ended, or its result would leave out the early failures.
+        unfinished = f"SELECT submit FROM counts WHERE jobs AND state IN ({', '.join('?' * len(UNFINISHED))})"
+        kept = f"SELECT id FROM specs WHERE submit IN ({unfinished}) AND service IS NULL"
+        query = f"SELECT id FROM jobs WHERE ended_at < ? AND spec NOT IN ({kept}) ORDER BY +id"
+        rows = hub.store.execute(query, (before, *UNFINISHED))
         await prune_ranges(hub, selectors.extend([], (job for (job,) in rows)), "retention")

@@ -72,7 +72,8 @@ async def wait(caller: Caller, selector: list[str]) -> Message:
             counts = tally(store, targets)
             status: Message = {"targets": described, "counts": counts}
             if all(state in ENDED for state in counts):
-                return {**status, "notable": _notable(store, targets)}
+                pruned = selectors.count(targets) - sum(counts.values())
+                return {**status, "notable": _notable(store, targets), "pruned": pruned}
             status["stalled"] = _is_stalled(store, targets, counts)
             remaining = remaining or targets[::-1]  # one was retried meanwhile
             progress_due = began + max(_PROGRESS_SECONDS, 20 * (time.monotonic() - began))
