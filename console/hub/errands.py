@@ -11,6 +11,7 @@ from jobdeck.console.errors import JobdeckError
 from jobdeck.console.hub.attempts import ERRAND
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import Hub
+from jobdeck.console.hub.masking import program_of
 from jobdeck.console.hub.node import Node
 from jobdeck.console.hub.pool import Pool
 from jobdeck.console.hub.views import find_nodes
@@ -41,8 +42,7 @@ async def execute(
     ]
     if not chosen:
         raise JobdeckError(f"{nodes} is an engine, which runs nothing outside its queue; use `jobdeck run`")
-    program = command.split()[0] if isinstance(command, str) else command[0]
-    hub.ledger.log("exec", f"{'sh' if '=' in program else program} on {nodes}", caller.actor)
+    hub.ledger.log("exec", f"{program_of(command)} on {nodes}", caller.actor)
     hub.commit()
     groups: dict[tuple[object, ...], Message] = {}
     results = await asyncio.gather(*(_run(hub, node, spec) for node in chosen))

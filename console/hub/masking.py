@@ -1,4 +1,4 @@
-"""Hides environment values that look like secrets."""
+"""Keeps secrets out of what is shown: environment values, and a command's arguments."""
 
 from __future__ import annotations
 
@@ -9,6 +9,12 @@ _SECRET_NAME = re.compile(
 )
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s@]+@")
 _MASK = "********"
+
+
+def program_of(command: str | list[str]) -> str:
+    """The first word of shell text may set a variable, and watchers see names but no arguments."""
+    program = command.split()[0] if isinstance(command, str) else command[0]
+    return "sh" if "=" in program else program
 
 
 def masked(environment: dict[str, str], everything: bool = False) -> dict[str, str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from jobdeck.console.errors import BAD_INPUT, NOT_PERMITTED, JobdeckError, suggest
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import Hub
-from jobdeck.console.hub.masking import unmasked
+from jobdeck.console.hub.masking import program_of, unmasked
 from jobdeck.console.hub.placement import Need
 from jobdeck.console.hub.pool import Pool
 from jobdeck.console.hub.selection import require_targets
@@ -55,10 +55,8 @@ class Entry:
 
     @property
     def name(self) -> str:
-        command = self.options["command"]
-        program: str = command.split()[0] if isinstance(command, str) else command[0]
-        # The first word of shell text may set a variable, and watchers see names but no arguments.
-        return self.options.get("name") or ("sh" if "=" in program else os.path.basename(program) or program)
+        program = program_of(self.options["command"])
+        return self.options.get("name") or os.path.basename(program) or program
 
     @property
     def is_sweep(self) -> bool:

@@ -9,7 +9,6 @@ from jobdeck.console.errors import JobdeckError
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import CHUNK, Hub
 from jobdeck.console.hub.intake import Provenance, acceptance, store_entries, store_environment
-from jobdeck.console.hub.masking import masked
 from jobdeck.console.hub.placement import Need
 from jobdeck.console.hub.planning import MAX_NAME, Entry, link, plan_job, plan_service, service_entries
 from jobdeck.console.hub.store import storable
@@ -116,5 +115,5 @@ def _preview(hub: Hub, entry: Entry, context: Message | None) -> Message:
         "first_command": command if isinstance(command, str) else [fill(word, values) for word in command],
         "inherits_from": context and context["folder"],
         "engine_text": entry.pool.driver.preview(first, entry.size),
-        "spec": {**public_options(options), **({"env": masked(options["env"])} if "env" in options else {})},
+        "spec": public_options(options),
     }

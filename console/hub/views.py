@@ -196,10 +196,12 @@ def show(caller: Caller, job: int | str) -> Message:
     }
 
 
-def public_options(options: Message) -> Message:
+def public_options(options: Message, for_watcher: bool = False) -> Message:
     public = {key: value for key, value in options.items() if key not in _INTERNAL and value is not False}
     if "external" in options:
         public.pop("hold", None)  # only the way in which it was taken in
+    if "env" in public:
+        public["env"] = masked(public["env"], everything=for_watcher)
     if "input" in public:
         public["input"] = [path if size is None else f"{path}:{size}B" for path, size in public["input"]]
     if "cores" in public:
@@ -208,9 +210,7 @@ def public_options(options: Message) -> Message:
 
 
 def _visible_spec(caller: Caller, spec: Spec) -> Message:
-    visible = {"pool": spec.pool, "cpus": spec.cpus, **public_options(spec.options)}
-    if "env" in visible:
-        visible["env"] = masked(visible["env"], everything=caller.watcher)
+    visible = {"pool": spec.pool, "cpus": spec.cpus, **public_options(spec.options, caller.watcher)}
     if not caller.sees_arguments:
         return {key: value if key in _PUBLIC else None for key, value in visible.items()}
     return visible
