@@ -1,10 +1,13 @@
+import itertools
 from collections import Counter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from jobdeck.console.hub.job import Job
-from jobdeck.console.hub.placement import MOST_AWAITED, Need, Room, Rooms, Size, place, rank
+from jobdeck.console.hub.needs import Need, Room, Size
+from jobdeck.console.hub.placement import MOST_KEPT, Placer, rank
 
 
 def room(name, free, cpus=8, memory=100, leases=0):
@@ -15,19 +18,38 @@ def need(node, cpus, memory):
     return Need(Size(cpus, memory), node)
 
 
-def placed(wishes, rooms):
+class Rounds:
     """Each wish is a need, or a need and a priority. Ids count from 1."""
-    if isinstance(rooms, list):
-        by_name = {room.node: room for room in rooms}
-        rooms = Rooms(by_name.get)
-        rooms.begin(by_name)
-    lanes = {}
-    for number, wish in enumerate(wishes, 1):
-        need, priority = (wish, 0) if isinstance(wish, Need) else wish
-        lanes.setdefault(need, []).append(Job(number, number, None, None, "job", priority, "queued"))
-    heads = sorted((min(map(rank, jobs)), need) for need, jobs in lanes.items())
-    placements = place(heads, lambda need: iter(sorted(lanes[need], key=rank)), rooms)
-    return [(each.job.id, each.node, each.ahead) for each in placements]
+
+    def __init__(self):
+        self.rooms, self.lanes, self.withheld = {}, {}, set()
+        self.placer = Placer(self.rooms.get)
+        self._ids = itertools.count(1)
+
+    def tell(self, needs):
+        self.placer.lanes_changed({need: min(map(rank, self.lanes[need]), default=None) for need in needs})
+
+    def run(self, wishes=(), rooms=()):
+        for wish in wishes:
+            need, priority = (wish, 0) if isinstance(wish, Need) else wish
+            job = Job(next(self._ids), 0, None, None, "job", priority, "queued")
+            self.lanes.setdefault(need, []).append(job)
+            self.tell([need])
+        self.rooms.update((room.node, room) for room in rooms)
+        placements = self.placer.place([room.node for room in rooms], self.waiting)
+        for job, node, ahead in placements:
+            (need,) = (need for need, jobs in self.lanes.items() if job in jobs)
+            self.lanes[need].remove(job)
+            self.rooms[node] = self.rooms[node].after(need, ahead)
+            self.tell([need])
+        return [(job.id, node, ahead) for job, node, ahead in placements]
+
+    def waiting(self, need):
+        return iter(() if need in self.withheld else sorted(self.lanes[need], key=rank))
+
+
+def placed(wishes, rooms):
+    return Rounds().run(wishes, rooms)
 
 
 ONE, FOUR = need(None, 1, 0), need(None, 4, 0)
@@ -57,18 +79,61 @@ def test_a_free_slot_goes_before_a_lease():
 
 
 def test_a_queue_of_large_jobs_keeps_only_a_few_nodes_waiting():
-    rooms = [room(f"n{index}", 1) for index in range(MOST_AWAITED + 3)]
+    rooms = [room(f"n{index}", 1) for index in range(MOST_KEPT + 3)]
     assert len(placed([FOUR] * 100 + [ONE] * 100, rooms)) == 3
 
 
 def test_a_node_that_lost_its_room_unannounced_gets_nothing():
-    truth = {"a": room("a", 8), "b": room("b", 6), "c": room("c", 2)}
-    rooms = Rooms(truth.get)
-    rooms.begin(truth)
-    del truth["a"]
-    truth["b"] = room("b", 1)
-    rooms.begin([])
-    assert placed([ONE], rooms) == [(1, "c", False)]
+    rounds = Rounds()
+    rounds.run(rooms=[room("a", 8), room("b", 6), room("c", 2)])
+    rounds.rooms.update(a=None, b=room("b", 1))
+    assert rounds.run([ONE]) == [(1, "c", False)]
+
+
+@pytest.fixture
+def stuck():
+    """Jobs 1 to 9 need four cpus and keep every node, and job 10 needs one."""
+    rounds = Rounds()
+    assert rounds.run([FOUR] * 9 + [ONE], [room(f"n{index}", 2) for index in range(MOST_KEPT)]) == []
+    assert rounds.run() == []
+    return rounds
+
+
+def test_a_kept_node_goes_to_its_job_once_that_fits(stuck):
+    assert stuck.run(rooms=[room("n2", 4)]) == [(1, "n2", False)]
+
+
+def test_a_more_urgent_job_may_take_a_kept_node(stuck):
+    assert [job for job, _, _ in stuck.run([(ONE, 1)])] == [11]
+
+
+def test_nodes_are_let_go_with_the_jobs_that_kept_them(stuck):
+    del stuck.lanes[FOUR][1:]
+    stuck.tell([FOUR])
+    assert [job for job, _, _ in stuck.run()] == [10]
+
+
+def test_a_node_with_more_free_is_kept_in_place_of_another(stuck):
+    ((job, node, _),) = stuck.run(rooms=[room("new", 3)])
+    assert job == 10 and node != "new"
+
+
+def test_a_node_with_less_free_is_left_to_the_small_job(stuck):
+    assert stuck.run(rooms=[room("new", 1)]) == [(10, "new", False)]
+
+
+def test_a_kept_node_that_is_lost_is_replaced(stuck):
+    stuck.rooms["n0"] = None
+    stuck.placer.place(["n0"], stuck.waiting)
+    assert stuck.run(rooms=[room("new", 1)]) == []
+
+
+def test_a_job_that_was_withheld_gets_its_turn_before_those_behind_it():
+    rounds = Rounds()
+    rounds.withheld.add(ONE)
+    assert rounds.run([ONE] + [FOUR] * 9, [room("a", 2)]) == []
+    rounds.withheld.clear()
+    assert rounds.run() == [(1, "a", False)]
 
 
 needs = st.builds(

@@ -1,10 +1,13 @@
 """A small fleet in the simulation, checked after every event."""
 
+import heapq
+
 import pytest
 
 from jobdeck.console.hub import lifecycle
-from jobdeck.console.hub.placement import MOST_AWAITED, Size
-from tests.bench.simulation import LOADS, NEEDS, SPECS, Simulation, calls_for_each_event
+from jobdeck.console.hub.needs import Size
+from jobdeck.console.hub.placement import MOST_KEPT
+from tests.bench.simulation import LOADS, SPECS, Simulation, calls_for_each_event
 
 
 class Checked(Simulation):
@@ -19,10 +22,12 @@ class Checked(Simulation):
         return new
 
     def check_that_no_room_is_wasted(self):
-        for need in {NEEDS[job.spec] for job in self.jobs.values() if job.eligible}:
-            up = [node for node in self.nodes if node.connection == "up"]
+        """A job waits beside a node that it fits only where a job ahead of it keeps that node."""
+        fronts = {need: heapq.nsmallest(MOST_KEPT, lane) for need, lane in self._lanes.items() if lane}
+        up = [node for node in self.nodes if node.connection == "up"]
+        for need, (head, *_) in fronts.items():
             fits = [node for node in up if node.whole.plus(node.taken, -1).holds(need.size)]
-            assert len(fits) <= MOST_AWAITED * (len(NEEDS) - 1)
+            assert len(fits) <= sum(other < head for front in fronts.values() for other in front)
 
 
 def run_out(simulation):
@@ -36,7 +41,7 @@ def test_every_job_ends_once_and_no_node_is_overfilled(load):
     simulation = Checked(100, 4000, round(100 * LOADS[load]), seed=1)
     events = 0
     while simulation.advance():
-        if (events := events + 1) % 200 == 0:
+        if (events := events + 1) % 20 == 0:
             simulation.check_that_no_room_is_wasted()
     tally = simulation.tally
     assert tally["succeeded"] + tally["failed"] == 4000
@@ -51,5 +56,5 @@ def test_the_seed_decides_everything():
 
 
 @pytest.mark.parametrize("load", LOADS)
-def test_an_event_is_little_more_work_in_a_fleet_ten_times_as_large(load):
-    assert calls_for_each_event(500, load, seed=1) < 2 * calls_for_each_event(50, load, seed=1)
+def test_an_event_is_no_more_work_in_a_fleet_ten_times_as_large(load):
+    assert calls_for_each_event(500, load, seed=1) < 1.15 * calls_for_each_event(50, load, seed=1)

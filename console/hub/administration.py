@@ -75,6 +75,7 @@ def drain(caller: Caller, name: str, pool: str | None = None, deadline: float | 
             "INSERT OR REPLACE INTO drains VALUES (?, ?, ?, ?)", (node.pool, node.name, node.drain, due)
         )
         hub.ledger.recall(node.leases)
+        hub.fleet.pools[node.pool].changed.add(node)
         hub.ledger.log("drain", until.lstrip(", ") or None, caller.actor, node.name)
     return [node.name for node in nodes]
 
@@ -87,7 +88,7 @@ def resume(caller: Caller, name: str, pool: str | None = None) -> list[str]:
         node.drain = None
         hub.store.execute("DELETE FROM drains WHERE (pool, node) = (?, ?)", (node.pool, node.name))
         hub.fleet.pools[node.pool].health.clear(node)
-        hub.fleet.pools[node.pool].roomy.add(node)
+        hub.fleet.pools[node.pool].changed.add(node)
         hub.ledger.log("resume", None, caller.actor, node.name)
     return [node.name for node in nodes]
 

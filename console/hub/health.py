@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from jobdeck.console.hub import lifecycle
 from jobdeck.console.hub.job import Job, Spec
 from jobdeck.console.hub.ledger import Ledger
+from jobdeck.console.hub.needs import UNLIMITED
 from jobdeck.console.hub.node import Node
-from jobdeck.console.hub.placement import UNLIMITED
 from jobdeck.drivers.model import Report
 
 _SHORTEST_STREAK = 5
@@ -55,10 +55,10 @@ def _kin(spec: Spec) -> Kin:
 
 
 class Health:
-    def __init__(self, ledger: Ledger, nodes: dict[str, Node], roomy: set[Node]) -> None:
+    def __init__(self, ledger: Ledger, nodes: dict[str, Node], changed: set[Node]) -> None:
         self._ledger = ledger
         self._nodes = nodes
-        self._roomy = roomy
+        self._changed = changed
         self._streaks: dict[Node, _Streak] = {}
         self._results: OrderedDict[Kin, dict[str, list[int]]] = OrderedDict()  # good and bad, by node
         self._fresh: set[Node] = set()
@@ -187,12 +187,12 @@ class Health:
         streak.probe_at = time.time() + streak.probe_wait
 
     def _withhold(self, node: Node) -> None:
-        node.allowance = 0
+        self._allow(node, 0)
         self._ledger.recall(node.leases)
 
     def _allow(self, node: Node, jobs: int) -> None:
         node.allowance = jobs
-        self._roomy.add(node)
+        self._changed.add(node)
         self._ledger.request_commit()
 
     def _refund(self, victims: Iterable[tuple[int, int]]) -> None:

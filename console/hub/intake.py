@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from jobdeck.console.hub.core import CHUNK, Hub
-from jobdeck.console.hub.placement import Need
+from jobdeck.console.hub.needs import Need
 from jobdeck.console.hub.planning import MAX_NAME, Entry
 from jobdeck.console.hub.store import Store, storable
 from jobdeck.console.selectors import format_ranges

@@ -8,7 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from jobdeck.console.hub.job import Job, Spec
-from jobdeck.console.hub.placement import UNLIMITED, Labels, Need, Room, Size
+from jobdeck.console.hub.needs import UNLIMITED, Labels, Need, Room, Size
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.model import Report
 from jobdeck.drivers.protocol import NodeInfo

@@ -12,7 +12,7 @@ from jobdeck.console.errors import BAD_INPUT, NOT_PERMITTED, JobdeckError, sugge
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import Hub
 from jobdeck.console.hub.masking import program_of, unmasked
-from jobdeck.console.hub.placement import Need
+from jobdeck.console.hub.needs import Need
 from jobdeck.console.hub.pool import Pool
 from jobdeck.console.hub.selection import require_targets
 from jobdeck.console.hub.store import storable

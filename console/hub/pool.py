@@ -64,8 +64,8 @@ class Pool:
         self.trouble: str | None = None
         self.machines: list[Message] = []
         self.nodes: dict[str, Node] = {}
-        self.roomy: set[Node] = set()  # those that may have gained room since placement last looked
-        self.health = Health(surroundings.ledger, self.nodes, self.roomy)
+        self.changed: set[Node] = set()  # that gained room or stopped taking jobs, for placement
+        self.health = Health(surroundings.ledger, self.nodes, self.changed)
         self.attempts = Attempts(surroundings.ledger, self.nodes, self.health, lambda: self.driver)
         self.driver: Driver
         self._around = surroundings
@@ -114,7 +114,7 @@ class Pool:
         names = set(self.nodes if listed is None else listed)
         for node in self.nodes.values():
             node.removed = self.removed or node.name not in names
-        self.roomy.update(self.nodes.values())
+        self.changed.update(self.nodes.values())
 
     def stop(self) -> asyncio.Task[None] | None:
         for timer in (self._contact_timer, *self._loss_timers.values()):
@@ -159,7 +159,7 @@ class Pool:
             node.count(old, spec, -1)
             self.attempts.observe(new)
             if not new.placed:
-                self.roomy.add(node)
+                self.changed.add(node)
                 self._around.usage.pop(old.id, None)
         if new.placed and new.site:
             node = self.node(site(new.site).via)
@@ -176,6 +176,7 @@ class Pool:
             if connection != "connecting":
                 self._ledger.log(f"node_{connection}", reason, node=node.name)
         node.connection, node.reason = connection, reason and storable(reason)
+        self.changed.add(node)
         self._around.changes.announce()
 
     def _lose_touch(self, node: Node) -> None:
@@ -245,7 +246,7 @@ class Pool:
         known = self.node(node)
         for report in reports:
             self.attempts.take(known, report)
-        self.roomy.add(known)
+        self.changed.add(known)
         self._ledger.request_commit()
 
     def node_pulse(
@@ -256,7 +257,7 @@ class Pool:
             known.loads.append({**load, "at": time.time()})
         if trouble != known.trouble:
             known.trouble = trouble
-            self.roomy.add(known)
+            self.changed.add(known)
             self._ledger.log("node_trouble" if trouble else "node_up", trouble, node=node)
         for token, (cpu_percent, memory, cpu_seconds, peak_memory) in usage.items():
             job_id, attempt = split_token(token)

@@ -7,14 +7,15 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from itertools import islice, takewhile
 
 from jobdeck.console.hub import lifecycle
 from jobdeck.console.hub.fleet import Fleet
 from jobdeck.console.hub.job import Job, Spec
 from jobdeck.console.hub.ledger import Ledger
-from jobdeck.console.hub.placement import Heads, Need, Room, Rooms, place, rank
+from jobdeck.console.hub.needs import Need, Room
+from jobdeck.console.hub.placement import Placer, Rank, rank
 from jobdeck.console.hub.pool import Pool
 from jobdeck.console.selectors import Ranges, contains
 
@@ -27,11 +28,10 @@ class Scheduler:
         self._ledger = ledger
         self._store = ledger.store
         self._fleet = fleet
-        self._heads: defaultdict[str, Heads] = defaultdict(Heads)  # by pool
+        self._placer = cache(lambda pool_name: Placer(partial(self._room, pool_name)))
         self._stale: set[int] = set()
         self._arrivals: dict[str, int] = {}  # by pool, the highest priority that joined the queue
         self._running = Counter(job.spec for job in ledger.placed.values())  # read only for limited sweeps
-        self._rooms: dict[str, Rooms] = {}
         self._leases: dict[tuple[str, int], set[int]] = {}  # by pool and priority, those not yet recalled
         self._withheld: list[Ranges] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -95,18 +95,18 @@ class Scheduler:
 
     def run(self) -> None:
         self._ledger.write()
-        # All old ranks go first: a job may have moved from one of these lanes to another.
-        stale = [(lane, *self._store.lane(lane)) for lane in self._stale]
-        for _, pool_name, need in stale:
-            self._heads[pool_name].set(need, None)
-        for lane, pool_name, need in stale:
-            if head := next(self._store.jobs("lane = ?", (lane,), f"{_LANE_ORDER} LIMIT 1"), None):
-                self._heads[pool_name].set(need, rank(head))
+        heads: defaultdict[str, dict[Need, Rank | None]] = defaultdict(dict)  # by pool
+        for lane in self._stale:
+            pool_name, need = self._store.lane(lane)
+            head = next(self._store.jobs("lane = ?", (lane,), f"{_LANE_ORDER} LIMIT 1"), None)
+            heads[pool_name][need] = head and rank(head)
+        for pool_name, lanes in heads.items():
+            self._placer(pool_name).lanes_changed(lanes)
         self._stale.clear()
         for pool in self._fleet.pools.values():
             if pool.name in self._arrivals:
                 self._recall_leases_below(pool, self._arrivals.pop(pool.name))
-            if self._heads[pool.name].order:
+            if self._placer(pool.name).heads:
                 self._fill(pool)
 
     def _recall_leases_below(self, pool: Pool, priority: int) -> None:
@@ -129,12 +129,9 @@ class Scheduler:
                 jobs, max(0, self._store.spec(need.sweep).options["max_running"] - self._running[need.sweep])
             )
 
-        if pool.name not in self._rooms:
-            self._rooms[pool.name] = Rooms(partial(self._room, pool.name))
-        rooms = self._rooms[pool.name]
-        rooms.begin(node.name for node in pool.roomy)
-        pool.roomy.clear()
-        for job, node, ahead in place(self._heads[pool.name].order, waiting, rooms):
+        changed = sorted(node.name for node in pool.changed)
+        pool.changed.clear()
+        for job, node, ahead in self._placer(pool.name).place(changed, waiting):
             self._ledger.apply(job, lifecycle.Place(pool.nodes[node].site, ahead))
             if ahead:
                 self._leases.setdefault((pool.name, job.priority), set()).add(job.id)

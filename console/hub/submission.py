@@ -9,7 +9,7 @@ from jobdeck.console.errors import JobdeckError
 from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import CHUNK, Hub
 from jobdeck.console.hub.intake import Provenance, acceptance, store_entries, store_environment
-from jobdeck.console.hub.placement import Need
+from jobdeck.console.hub.needs import Need
 from jobdeck.console.hub.planning import MAX_NAME, Entry, link, plan_job, plan_service, service_entries
 from jobdeck.console.hub.store import storable
 from jobdeck.console.hub.views import public_options

@@ -9,8 +9,8 @@ from jobdeck.console.hub.caller import Caller
 from jobdeck.console.hub.core import Hub
 from jobdeck.console.hub.job import Job, Spec
 from jobdeck.console.hub.masking import masked
+from jobdeck.console.hub.needs import Size
 from jobdeck.console.hub.node import Node
-from jobdeck.console.hub.placement import Size
 from jobdeck.console.hub.selection import Selection, require_one
 from jobdeck.console.selectors import split_values
 from jobdeck.console.text import plural

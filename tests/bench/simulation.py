@@ -15,8 +15,9 @@ from random import Random
 
 from jobdeck.console.hub import lifecycle
 from jobdeck.console.hub.job import Job, Spec
+from jobdeck.console.hub.needs import Need, Size
 from jobdeck.console.hub.node import LEASE_WINDOW, Node
-from jobdeck.console.hub.placement import Need, Rooms, Size, place, rank
+from jobdeck.console.hub.placement import Placer, rank
 from jobdeck.drivers.model import Report
 from jobdeck.drivers.protocol import NodeInfo
 from tests.bench.measuring import say
@@ -58,8 +59,9 @@ class Simulation:
         self._ticks = itertools.count()
         self._ids = iter(range(1, jobs + 1))
         self._by_name = {node.name: node for node in self.nodes}
-        self._rooms = Rooms(lambda name: self._by_name[name].room(self.now, may_lease=True))
-        self._roomy = set()
+        self._placer = Placer(lambda name: self._by_name[name].room(self.now, may_lease=True))
+        self._changed_nodes = set()
+        self._changed_lanes = set()
         self._lanes = defaultdict(list)  # heaps of ranks
         self._taken = []
         sizes = itertools.cycle([size for size, count in MACHINES.items() for _ in range(count)])
@@ -92,9 +94,13 @@ class Simulation:
             (spec,) = self._random.choices(SPECS, [weight for _, weight in KINDS])
             job = Job(number, spec.id, None, None, "job", int(self._random.random() < 0.1), "queued")
             self.jobs[number] = job
-            heapq.heappush(self._lanes[NEEDS[job.spec]], rank(job))
+            self._queue(job)
             if number % JOBS_PER_NODE_LOSS == 0:
                 self._after(0, self._node_fails, self._random.choice(self.nodes))
+
+    def _queue(self, job):
+        heapq.heappush(self._lanes[NEEDS[job.spec]], rank(job))
+        self._changed_lanes.add(NEEDS[job.spec])
 
     def apply(self, old, event):
         spec = SPECS[old.spec]
@@ -102,11 +108,11 @@ class Simulation:
         self.jobs[old.id] = new
         if old.placed:
             self.nodes[old.site].count(old, spec, -1)
-            self._roomy.add(self.nodes[old.site].name)
+            self._changed_nodes.add(self.nodes[old.site].name)
         if new.placed:
             self.nodes[new.site].count(new, spec, +1)
         elif new.eligible:
-            heapq.heappush(self._lanes[NEEDS[new.spec]], rank(new))
+            self._queue(new)
         elif new.not_before:
             self._after(new.not_before - self.now, self.apply, new, lifecycle.BackoffOver())
         else:
@@ -123,11 +129,15 @@ class Simulation:
             yield self.jobs[head[1]]
 
     def _schedule(self):
-        if not (heads := sorted((lane[0], need) for need, lane in self._lanes.items() if lane)):
+        lanes = self._lanes
+        self._placer.lanes_changed({need: (lanes[need] or [None])[0] for need in sorted(self._changed_lanes)})
+        self._changed_lanes.clear()
+        if not self._placer.heads:
             return
-        self._rooms.begin(self._roomy)
-        self._roomy.clear()
-        for job, name, ahead in place(heads, self._waiting, self._rooms):
+        changed = sorted(self._changed_nodes)
+        self._changed_nodes.clear()
+        for job, name, ahead in self._placer.place(changed, self._waiting):
+            self._changed_lanes.add(NEEDS[job.spec])
             job = self.apply(job, lifecycle.Place(self._by_name[name].site, ahead))
             self.tally["leases" if ahead else "starts"] += 1
             self._after(LEASE_SECONDS if ahead else 0.001, self._offer, job)
@@ -160,6 +170,7 @@ class Simulation:
     def _node_fails(self, node):
         if node.connection == "up":
             node.connection = "unreachable"
+            self._changed_nodes.add(node.name)
             self.tally["node losses"] += 1
             for job in sorted(node.jobs):
                 self.apply(self.jobs[job], lifecycle.OutOfReach("silent"))
@@ -174,7 +185,7 @@ class Simulation:
     def _node_returns(self, node):
         self._lose(node, "wait")
         node.connection = "up"
-        self._roomy.add(node.name)
+        self._changed_nodes.add(node.name)
 
 
 LOADS = {"full queue": 20, "mostly idle": 0.5}  # unfinished jobs for each node

@@ -1,0 +1,78 @@
+"""What a job needs, and the room that a node has for it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from jobdeck.drivers import hostlist
+from jobdeck.drivers.agent.frames import Message
+
+Labels = tuple[tuple[str, str], ...]
+UNLIMITED = 1 << 62
+
+
+class Size(NamedTuple):
+    cpus: int
+    memory: int
+    gpus: int = 0
+
+    def holds(self, other: Size) -> bool:
+        return self.cpus >= other.cpus and self.memory >= other.memory and self.gpus >= other.gpus
+
+    def plus(self, other: Size, times: int) -> Size:
+        return Size(
+            self.cpus + times * other.cpus, self.memory + times * other.memory, self.gpus + times * other.gpus
+        )
+
+
+class Need(NamedTuple):
+    size: Size
+    node: str | None = None
+    avoid: tuple[str, ...] = ()
+    require: Labels = ()
+    sweep: int = 0  # set where a limit on running at once makes a sweep wait in a lane of its own
+    replica: Need | None = None  # of a controller, which starts only if one of these fits as well
+
+    @classmethod
+    def of(cls, options: Message) -> Need:
+        return cls(
+            Size(options.get("cpus", 1), options.get("memory", 0), options.get("gpus", 0)),
+            options.get("node"),
+            tuple(options.get("avoid", ())),
+            tuple(sorted(options.get("require", {}).items())),
+            options.get("sweep", 0),
+            cls.of(options["controller"]) if "controller" in options else None,
+        )
+
+    @classmethod
+    def parse(cls, stored: list[Any]) -> Need:
+        size, node, avoid, require, sweep, replica = stored
+        return cls(
+            Size(*size), node, tuple(avoid), tuple(map(tuple, require)), sweep, replica and cls.parse(replica)
+        )
+
+    def allows(self, node: str, labels: Labels) -> bool:
+        if node in self.avoid or (self.require and not all(pair in labels for pair in self.require)):
+            return False
+        return self.node is None or hostlist.matches(node, self.node)
+
+
+class Room(NamedTuple):
+    free: Size
+    node: str
+    whole: Size
+    leases: int = 0  # how many more jobs it may be given ahead of a free slot
+    labels: Labels = ()
+    controllers: int = 0
+    most: int = UNLIMITED  # jobs that it takes in this round
+
+    def suits(self, need: Need) -> bool:
+        return self.whole.holds(need.size) and need.allows(self.node, self.labels)
+
+    def after(self, need: Need, ahead: bool) -> Room | None:
+        """What is left once a job has been placed here."""
+        free, leases = self.free.plus(need.size, -1), self.leases - ahead
+        if self.most == 1 or (free.cpus <= 0 and leases <= 0):
+            return None
+        controllers = self.controllers + bool(need.replica)
+        return Room(free, self.node, self.whole, leases, self.labels, controllers, self.most - 1)
