@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -193,16 +194,19 @@ class Deck:
         assert not crashes, crashes[0]
 
 
+def _is_under(process, folder):
+    """Hubs, agents and keepers detach, but each names the folder as an argument or has its log there."""
+    words = process.info["cmdline"] or ()
+    with contextlib.suppress(OSError):
+        if re.fullmatch(f"{re.escape(str(folder))}/.*/agent.log.*", os.readlink(f"/proc/{process.pid}/fd/2")):
+            return True
+    return "-m" in words and any(word.startswith(f"{folder}/") for word in words)
+
+
 def end_processes_under(folder):
-    """Hubs, agents and keepers detach, but each has a path under the test's own folder as an argument."""
     while True:
-        mine = [
-            process
-            for process in psutil.process_iter(["cmdline"])
-            if "-m" in (words := process.info["cmdline"] or ())
-            and any(word.startswith(f"{folder}/") for word in words)
-            and process.pid != os.getpid()
-        ]
+        everyone = psutil.process_iter(["cmdline"])
+        mine = [process for process in everyone if _is_under(process, folder) and process.pid != os.getpid()]
         if not mine:
             return
         doomed = []

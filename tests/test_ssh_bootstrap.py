@@ -1,5 +1,7 @@
 """From a login to a running agent, on a node that has nothing but Python."""
 
+import os
+import platform
 import shutil
 import stat
 from pathlib import Path
@@ -63,6 +65,20 @@ def test_the_code_is_private_and_sent_once(deck, ssh):
     assert deck.agent_pid(ssh.node) == agent
 
 
+def test_damaged_code_is_sent_again_and_old_versions_go(deck, ssh):
+    ssh.start_hub()
+    deck.node_reaches(ssh.node, "up")
+    deck.cli("hub", "stop", "--kill-jobs")
+    (server,) = cache_of(ssh).glob("*/jobdeck_agent/server.py")
+    server.write_bytes(bytes(server.stat().st_size))  # as after a power cut
+    old, recent = (cache_of(ssh) / f"jobdeck_agent-{name}" for name in ("old", "recent"))
+    old.mkdir()
+    recent.mkdir()
+    os.utime(old, (0, 0))
+    deck.cli("run", "--wait", "--", "true")
+    assert (old.exists(), recent.exists()) == (False, True)
+
+
 def test_a_missing_python_names_the_fix_and_is_looked_for_again(deck, ssh):
     python = deck.folder / "python"
     ssh.start_hub(python=str(python))
@@ -73,7 +89,7 @@ def test_a_missing_python_names_the_fix_and_is_looked_for_again(deck, ssh):
 
 def test_an_old_python_is_named(deck, ssh):
     disguise = "import sys; sys.version_info, sys.version = (3, 6, 8), '3.6.8 (default)'"
-    write_script(deck.folder / "old", f'exec {ssh.python} -c "{disguise}; $2"')
+    write_script(deck.folder / "old", f'exec {ssh.python} -c "{disguise}; $4"')
     ssh.start_hub(python=str(deck.folder / "old"))
     assert "(it is Python 3.6.8); set `python:`" in ssh.failure()
 
@@ -99,8 +115,8 @@ def test_the_nodes_own_psutil_stands_in_for_the_hubs(deck):
         deck.node_reaches(ssh.node, "up")
         deck.cli("hub", "stop", "--kill-jobs")
         for library in cache_of(ssh).glob("psutil-*/psutil/*.so"):
-            library.unlink()
-            library.write_bytes(b"built for another machine")
+            preferred = library.name.replace("abi3", f"cpython-39-{platform.machine()}-linux-gnu")
+            library.with_name(preferred).write_bytes(b"built for another machine")
         deck.cli("hub", "start")
         assert "-m pip install --user psutil`" in ssh.failure()
         shutil.copytree(Path(psutil.__file__).parent, deck.folder / "draft/psutil")

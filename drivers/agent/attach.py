@@ -16,11 +16,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from . import tree
+from .forking import fork
+from .frames import Message
 from .layout import inheritable
 from .peer import connect
 from .spool import Spool, code_version
 
 _START_SECONDS = 30.0
+# For the agent's own use of nvidia-smi and docker. Jobs see none of these.
+_FOR_ITS_TOOLS = ("HOME", "PATH", "LD_LIBRARY_PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG")
 
 
 class AttachError(OSError):
@@ -33,18 +37,22 @@ def attach(
     umask: int,
     cpus: int | None = None,
     labels: dict[str, str] | None = None,
+    as_fork: bool = False,
 ) -> socket.socket:
-    """Jobs that inherit nothing from their submitter get `environment` and `umask`."""
+    """Jobs that inherit nothing from their submitter get `environment` and `umask`.
+
+    `as_fork` saves starting a second Python, for a caller that is small, has one thread and is in UTF-8 mode.
+    """
     os.makedirs(spool.folder, 0o700, exist_ok=True)
     version = f"{code_version()}/{json.dumps([cpus, labels]).encode().hex()}"
     _end_other_version(spool, version)
-    login: dict[str, object] = {"environment": inheritable(environment), "umask": umask, "version": version}
+    login: Message = {"environment": inheritable(environment), "umask": umask, "version": version}
     login.update(cpus=cpus, labels=labels or {})
     deadline = time.monotonic() + _START_SECONDS
     while (connection := connect(spool.socket)) is None:
         if time.monotonic() > deadline:
             raise AttachError(f"an agent holds {spool.lock} but does not answer")
-        _start(spool, json.dumps(login))
+        _start(spool, login, as_fork)
     return connection
 
 
@@ -64,23 +72,48 @@ def _end_other_version(spool: Spool, version: str) -> None:
                 time.sleep(0.005)
 
 
-def _start(spool: Spool, login: str) -> None:
-    # For the agent's own use of nvidia-smi and docker. Jobs see none of these.
-    wanted = ("HOME", "PATH", "LD_LIBRARY_PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG")
-    environment = {name: os.environ[name] for name in wanted if name in os.environ}
-    environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
+def _start(spool: Spool, login: Message, as_fork: bool) -> None:
+    environment = {name: os.environ[name] for name in _FOR_ITS_TOOLS if name in os.environ}
     with open(spool.log, "ab") as log:
-        answer = subprocess.run(
-            [sys.executable, "-X", "utf8", "-m", str(__package__), spool.folder],
-            input=login.encode(),
-            stdout=subprocess.PIPE,
-            stderr=log,
-            cwd=spool.folder,
-            env=environment,
-            start_new_session=True,
-        ).stdout
+        answer = (_fork if as_fork else _spawn)(spool, login, environment, log.fileno())
     if answer.startswith(b"failed: "):
         raise AttachError(f"the agent {os.fsdecode(answer).strip()}")
     if not answer:
         last_words = Path(spool.log).read_text(errors="replace").strip().rpartition("\n")[2]
         raise AttachError(f"the agent did not start: {last_words or 'it gave no reason'}")
+
+
+def _spawn(spool: Spool, login: Message, environment: dict[str, str], log: int) -> bytes:
+    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
+    return subprocess.run(
+        [sys.executable, "-X", "utf8", "-m", str(__package__), spool.folder],
+        input=json.dumps(login).encode(),
+        stdout=subprocess.PIPE,
+        stderr=log,
+        cwd=spool.folder,
+        env={**environment, "PYTHONPATH": path},
+        start_new_session=True,
+    ).stdout
+
+
+def _fork(spool: Spool, login: Message, environment: dict[str, str], log: int) -> bytes:
+    def live() -> None:
+        os.dup2(writer, 1)
+        os.dup2(log, 2)
+        os.close(writer)
+        os.close(log)
+        os.environ.clear()
+        os.environ.update(environment)
+        try:
+            from .daemon import run  # only here, as a psutil built for another machine may crash the process
+        except ImportError as error:
+            print(f"failed: {error}", flush=True)
+        else:
+            run(spool, login)
+
+    reader, writer = os.pipe()
+    child = fork(live, [writer, log])
+    os.close(writer)
+    os.waitpid(child, 0)
+    with open(reader, "rb") as answer:
+        return answer.read()

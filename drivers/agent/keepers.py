@@ -6,10 +6,9 @@ import os
 import signal
 import socket
 import time
-import traceback
 from contextlib import suppress
-from typing import NoReturn
 
+from .forking import fork
 from .frames import Message, pack
 from .keeper import Keeper
 from .peer import Peer, connect, listen
@@ -40,9 +39,10 @@ class KeeperHandle:
                 listen(spool.keeper_socket(name)) as door,
             ):
                 journal.write(pack({"boot": boot_id()}))
-                pid = os.fork()
-                if pid == 0:
-                    _become_keeper(door, theirs, journal.fileno())
+                pid = fork(
+                    lambda: Keeper(door, theirs, journal.fileno()).serve(),
+                    [door.fileno(), theirs.fileno(), journal.fileno()],
+                )
                 handle = cls(spool, name, pid, Peer(ours))
                 journal.write(pack({"pid": pid}))
                 return handle
@@ -88,16 +88,3 @@ class KeeperHandle:
         if self.peer is None and self.unacknowledged == 0:
             remove(self._spool.keeper_socket(self.name))
             remove(self._spool.journal(self.name))
-
-
-def _become_keeper(listener: socket.socket, connection: socket.socket, journal: int) -> NoReturn:
-    try:
-        keep = {0, 1, 2, listener.fileno(), connection.fileno(), journal}
-        for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - keep:
-            with suppress(OSError):
-                os.close(descriptor)
-        Keeper(listener, connection, journal).serve()
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(0)

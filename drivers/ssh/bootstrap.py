@@ -1,26 +1,27 @@
 """Runs on the node, under Python 3.9 or later: fetches the agent's code, attaches, and copies bytes.
 
-It arrives as text on stdin. Until it says that it is ready, each side speaks in lines of JSON.
+It arrives as text on stdin. Until it says that it is ready, each side speaks in lines.
 """
 
 from __future__ import annotations
 
-import base64
 import importlib
 import json
 import os
 import shlex
 import shutil
 import sys
-import tempfile
 import threading
+import time
 import zlib
+from binascii import a2b_base64
 from contextlib import suppress
 from pathlib import Path
 
 MARKER = "jobdeck-bootstrap:"
 AGENT_PACKAGE = "jobdeck_agent"
 _CHUNK = 256 * 1024
+_KEPT_SECONDS = 30 * 24 * 3600
 
 
 def _say(**message: object) -> None:
@@ -33,37 +34,46 @@ def _login_environment() -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in entries if "=" in entry)
 
 
-def _fetch(cache: Path, name: str) -> str:
-    """The bundle's folder. It appears whole or not at all, however many nodes share the cache."""
-    folder = cache / name
-    if folder.is_dir():
-        return str(folder)
-    _say(need=name)
-    files = json.loads(zlib.decompress(base64.b64decode(json.loads(sys.stdin.buffer.readline()))))
-    cache.mkdir(parents=True, exist_ok=True)
-    draft = tempfile.mkdtemp(prefix="draft-", dir=cache)
+def _is_whole(folder: Path, checksums: dict[str, int]) -> bool:
+    """Checking each time costs less than one fsync, and also finds what a cleaner has removed."""
     try:
-        for path, content in files.items():
-            Path(draft, path).parent.mkdir(exist_ok=True)
-            Path(draft, path).write_bytes(content.encode("latin-1"))
-        for path in files:  # only now, so that one commit of the disk's journal covers them all
-            with Path(draft, path).open("ab") as file:
-                os.fsync(file.fileno())
-        os.rename(draft, folder)
+        return all(zlib.crc32((folder / path).read_bytes()) == crc for path, crc in checksums.items())
     except OSError:
-        if not folder.is_dir():  # else another node was first
-            raise
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        return False
+
+
+def _fetch(cache: Path, name: str, checksums: dict[str, int]) -> str:
+    """The bundle's folder. Each file appears whole or not at all, however many nodes share the cache."""
+    folder = cache / name
+    if not _is_whole(folder, checksums):
+        _say(need=name)
+        files = json.loads(zlib.decompress(a2b_base64(sys.stdin.buffer.readline())))
+        for place in (cache, *{(folder / path).parent for path in files}):
+            place.mkdir(parents=True, exist_ok=True)
+        draft = folder / f"draft-{os.urandom(8).hex()}"
+        try:
+            for path, content in files.items():
+                draft.write_bytes(content.encode("latin-1"))
+                draft.rename(folder / path)
+        finally:
+            draft.unlink(missing_ok=True)
+        _remove_old_versions(cache, name)
     return str(folder)
 
 
-def _finds_psutil(path: list[str]) -> bool:
+def _remove_old_versions(cache: Path, name: str) -> None:
+    """An agent that runs has loaded all that it needs, and a hub that wants one again sends it."""
+    for other in cache.glob(f"{name.partition('-')[0]}-*"):
+        with suppress(OSError):
+            if other.name != name and time.time() - other.stat().st_mtime > _KEPT_SECONDS:
+                shutil.rmtree(other)
+
+
+def _finds_psutil() -> bool:
     """In a process of its own, which a library built for another machine may crash."""
     child = os.fork()
     if child == 0:
         try:
-            sys.path[:] = path
             importlib.import_module("psutil").Process().cpu_times()
             os._exit(0)
         finally:
@@ -79,16 +89,20 @@ def _attach() -> int:
     folders = type(sys)("folders")
     exec(request["folders"], vars(folders))
     state = folders.state_folder()
-    cache = Path(state, "code")
-    sys.path.insert(0, _fetch(cache, request["agent"]))
-    with_our_psutil = [_fetch(cache, request["psutil"]), *sys.path]
-    if _finds_psutil(with_our_psutil):
-        sys.path[:] = with_our_psutil
-    elif not _finds_psutil(sys.path):
+    agent, psutil = (_fetch(Path(state, "code"), *request[bundle]) for bundle in ("agent", "psutil"))
+    sys.path[:0] = [psutil, agent]
+    spool = importlib.import_module(f"{AGENT_PACKAGE}.spool").Spool.of(state, *request["spool"])
+    attach = importlib.import_module(f"{AGENT_PACKAGE}.attach").attach
+    try:
+        return int(attach(spool, environment, umask, as_fork=True).detach())
+    except OSError:
+        if _finds_psutil():
+            raise
+    sys.path.remove(psutil)
+    if not _finds_psutil():
         fix = shlex.join([sys.executable, "-m", "pip", "install", "--user", "psutil"])
         raise OSError(f"the hub's psutil does not work there, and it has none of its own; run `{fix}` on it")
-    spool = importlib.import_module(f"{AGENT_PACKAGE}.spool").Spool.of(state, *request["spool"])
-    return int(importlib.import_module(f"{AGENT_PACKAGE}.attach").attach(spool, environment, umask).detach())
+    return int(attach(spool, environment, umask, as_fork=True).detach())
 
 
 def _copy_then_exit(source: int, sink: int) -> None:

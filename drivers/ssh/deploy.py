@@ -32,6 +32,7 @@ _FIRST_STAGE = (
 
 class _Bundle(NamedTuple):
     name: str  # holds a hash of the content
+    checksums: dict[str, int]
     line: bytes
 
 
@@ -49,9 +50,13 @@ def _line(message: object) -> bytes:
 def _bundle(package: str, module_file: str) -> _Bundle:
     paths = sorted(path for path in Path(module_file).parent.iterdir() if path.suffix in (".py", ".so"))
     paths = [path for path in paths if path.stem not in _NOT_FOR_LINUX]
-    files = _line({f"{package}/{path.name}": path.read_bytes().decode("latin-1") for path in paths})
-    name = f"{package}-{hashlib.sha256(files).hexdigest()[:20]}"
-    return _Bundle(name, _line(base64.b64encode(zlib.compress(files)).decode()))
+    files = {f"{package}/{path.name}": path.read_bytes() for path in paths}
+    text = _line({path: content.decode("latin-1") for path, content in files.items()})
+    return _Bundle(
+        f"{package}-{hashlib.sha256(text).hexdigest()[:20]}",
+        {path: zlib.crc32(content) for path, content in files.items()},
+        base64.b64encode(zlib.compress(text)) + b"\n",
+    )
 
 
 @functools.cache
@@ -67,7 +72,7 @@ def _code() -> _Code:
 
 async def reach_agent(connection: Connection, python: str, hub: str, pool: str, node: str) -> Process:
     program = f"~/{shlex.quote(python[2:])}" if python.startswith("~/") else shlex.quote(python)
-    process = await connection.start(f"exec {program} -c '{_FIRST_STAGE}'")
+    process = await connection.start(f"exec {program} -X utf8 -c '{_FIRST_STAGE}'")
     try:
         async with asyncio.timeout(_START_SECONDS):
             await _converse(process, python, [hub, pool, node])
@@ -81,7 +86,7 @@ async def reach_agent(connection: Connection, python: str, hub: str, pool: str, 
 
 async def _converse(process: Process, python: str, spool: list[str]) -> None:
     code = _code()
-    request = {"folders": code.folders, "agent": code.agent.name, "psutil": code.psutil.name, "spool": spool}
+    request = {"folders": code.folders, "agent": code.agent[:2], "psutil": code.psutil[:2], "spool": spool}
     process.send(code.bootstrap + _line(request))
     while True:
         try:
