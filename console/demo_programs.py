@@ -57,9 +57,9 @@ def train() -> None:
 
 def compile_unit() -> None:
     print(f"compiling {sys.argv[1]}")
-    tables = [os.urandom(random.randint(2, 12) * _MEGABYTE)]
+    table = os.urandom(random.randint(2, 12) * _MEGABYTE)
     _work(random.uniform(2, 7), 0.03)
-    print(f"{sys.argv[1]}: {len(tables[0]) // 4096} symbols")
+    print(f"{sys.argv[1]}: {len(table) // 4096} symbols")
 
 
 def generate() -> None:

@@ -39,6 +39,13 @@ def _listed(value: str | list[str]) -> str:
     return value if isinstance(value, str) else ",".join(value)
 
 
+def run_seconds(job: Message, now: float) -> float | None:
+    """Of a job or an attempt. None where it has not started, or its end is not known."""
+    if not job["started_at"] or job["state"] == "unknown" or job["cause"] == "lost":
+        return None
+    return float(max(0, (job["ended_at"] or now) - job["started_at"]))
+
+
 def tree_guides(depths: list[int]) -> list[str]:
     """The lines to the left of each process, given their depths with parents first."""
     guides = []

@@ -57,11 +57,14 @@ def parse(words: list[str]) -> Selector:
     return Selector(merge(ranges) if ranges else None, last, terms)
 
 
+def looks_like_term(word: str) -> bool:
+    return bool(re.match(r"([0-9][0-9,-]*|all|last)$|[\w.-]+!?=", word))
+
+
 def _separate(word: str) -> list[str]:
     """A quoted `state=failed node=a` is two terms, but `name=two words` is one."""
     parts = word.split()
-    whole_terms = all(re.match(r"([0-9][0-9,-]*|all|last)$|[\w.-]+!?=", part) for part in parts)
-    if len(parts) > 1 and whole_terms and ("=" not in parts[0] or "=" in parts[1]):
+    if len(parts) > 1 and all(map(looks_like_term, parts)) and ("=" not in parts[0] or "=" in parts[1]):
         return parts
     return [word]
 

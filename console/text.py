@@ -31,3 +31,8 @@ def only_colours(output: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def flag_of(key: str) -> str:
+    """The option for a key: `--max-running` for `max_running`."""
+    return "--" + key.replace("_", "-")

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from jobdeck.console.cli.call import Call, Parser, checked, iso_time, warn
 from jobdeck.console.errors import NOT_PERMITTED, JobdeckError
+from jobdeck.console.text import flag_of
 from jobdeck.drivers.redis.address import Address, SetupError
 from jobdeck.drivers.units import parse_positive
 
@@ -53,7 +54,7 @@ def agent_options(parser: Parser) -> None:
         help="for jobs to require",
     )
     for name, purpose in _FILES.items():
-        add(f"--{name.replace('_', '-')}", type=Path, metavar="FILE", help=purpose)
+        add(flag_of(name), type=Path, metavar="FILE", help=purpose)
     parser.examples(
         "agent --redis redis://cache:6379/0 --secret-file edge.key",
         "agent --redis rediss://jobdeck@cache --password-file redis.pass --secret-file edge.key --cpus 4",

@@ -18,12 +18,18 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 _RECONNECT_SECONDS = 30.0
-SELECTOR_HELP = "12, 10-20, last, all, or state= name= node= pool= batch= cause= label.K= (globs, commas, !=)"
+_SELECTORS = "12, 10-20, last, all, or state= name= node= pool= batch= cause= label.K= (globs, commas, !=)"
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise JobdeckError(f"{message} (see `{self.prog} --help`)")
+
+    def add_selector_argument(self) -> None:
+        self.add_argument("selector", nargs="*", metavar="SEL", help=_SELECTORS)
+
+    def add_job_argument(self) -> None:
+        self.add_argument("job", metavar="ID", help="an id, or a selector that matches one job, such as last")
 
     def add_command_argument(self) -> None:
         self.add_argument("command", nargs=argparse.REMAINDER, default=[], help=argparse.SUPPRESS)
@@ -140,6 +146,13 @@ class Call:
 
     def print_json(self, value: object) -> None:
         print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+    def print_result(self, value: object, *lines: str) -> None:
+        """As JSON if that was asked for, and otherwise in words."""
+        if self.args.json:
+            self.print_json(value)
+        else:
+            print("\n".join(map(printable, lines)))
 
     def confirm(self, question: str) -> bool:
         print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)

@@ -1,16 +1,16 @@
-"""hold, release, retry and kill."""
+"""hold, release, retry, kill and prune."""
 
 from __future__ import annotations
 
-from jobdeck.console.cli.call import SELECTOR_HELP, Call, Parser, checked, warn
+from jobdeck.console.cli.call import Call, Parser, checked, warn
 from jobdeck.console.describe import receipt_lines
 from jobdeck.console.errors import NOT_ALL_SUCCEEDED
-from jobdeck.console.text import plural, printable
+from jobdeck.console.text import plural
 from jobdeck.drivers.units import parse_duration, parse_size
 
 
 def _shared_options(parser: Parser) -> None:
-    parser.add_argument("selector", nargs="*", metavar="SEL", help=SELECTOR_HELP)
+    parser.add_selector_argument()
     parser.add_argument("--dry-run", action="store_true", help="only say what would happen")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask first")
 
@@ -99,8 +99,5 @@ def _act(call: Call, action: str, loses_work: bool, **options: object) -> int:
                 warn("nothing was changed")
                 return NOT_ALL_SUCCEEDED
     receipt = call.ask(op, selector=selector, dry_run=args.dry_run, **request)
-    if args.json:
-        call.print_json(receipt)
-    else:
-        print("\n".join(map(printable, receipt_lines(receipt))))
+    call.print_result(receipt, *receipt_lines(receipt))
     return NOT_ALL_SUCCEEDED if receipt["refused"] or receipt["pending"] else 0

@@ -70,7 +70,7 @@ def node(call: Call) -> int:
     else:
         result, code = call.ask("forget", **which), 0
         message = f"{args.name}: forgotten, with {plural(result['lost'], 'job')} lost"
-    call.print_json(result) if args.json else print(printable(message))
+    call.print_result(result, message)
     return code
 
 

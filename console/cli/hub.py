@@ -1,4 +1,4 @@
-"""hub start, stop, status and connect."""
+"""hub start, stop, status, backup, restore and connect."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from jobdeck.console.cli.call import Call, Parser
 from jobdeck.console.client import Client
 from jobdeck.console.endpoint import CONNECT_MARKER
 from jobdeck.console.errors import NOT_ALL_SUCCEEDED, NOT_PERMITTED, UNREACHABLE, JobdeckError
-from jobdeck.console.text import plural, printable
+from jobdeck.console.text import plural
 from jobdeck.drivers.agent.frames import READ_SIZE, FrameReader, Message, pack
 
 
 def hub_options(parser: Parser) -> None:
     parser.add_argument(
         "action",
-        choices=("start", "stop", "status", "backup", "restore", "connect"),
+        choices=_ACTIONS,
         help="connect joins stdin and stdout to the hub; it is what --hub runs at the other end",
     )
     parser.add_argument("file", nargs="?", metavar="FILE", help="backup and restore: the copy")
@@ -30,8 +30,7 @@ def hub_options(parser: Parser) -> None:
 def hub(call: Call) -> int:
     if (call.args.file is None) == (call.args.action in ("backup", "restore")):
         raise JobdeckError("`hub backup` and `hub restore` take a file, and the other actions take none")
-    actions = {"start": _start, "stop": _stop, "status": _status, "backup": _backup, "restore": _restore}
-    return {**actions, "connect": _connect}[call.args.action](call)
+    return _ACTIONS[call.args.action](call)
 
 
 def _restore(call: Call) -> int:
@@ -41,15 +40,14 @@ def _restore(call: Call) -> int:
 
     kept = restore(call.args.file, call.endpoint.folder)
     message = "restored; its unfinished jobs are held" + (f"; the earlier state is {kept}" if kept else "")
-    call.print_json({"earlier_state": kept}) if call.args.json else print(printable(message))
+    call.print_result({"earlier_state": kept}, message)
     return 0
 
 
 def _backup(call: Call) -> int:
     client = call.client
     path = call.args.file if client.endpoint.remote else os.path.abspath(call.args.file)
-    result = call.ask("backup", path=path)
-    call.print_json(result) if call.args.json else print(printable(f"wrote {path}"))
+    call.print_result(call.ask("backup", path=path), f"wrote {path}")
     return 0
 
 
@@ -59,15 +57,9 @@ def _running(call: Call) -> Client | None:
 
 
 def _print_status(call: Call, greeting: Message | None) -> None:
-    if call.args.json:
-        about = {
-            key: greeting[key] if greeting else None for key in ("pid", "version", "config", "config_error")
-        }
-        call.print_json({"running": greeting is not None, **about})
-    elif greeting:
-        print(f"running: pid {greeting['pid']}, version {greeting['version']}, config {greeting['config']}")
-    else:
-        print("not running")
+    about = {key: greeting and greeting[key] for key in ("pid", "version", "config", "config_error")}
+    words = "running: pid {pid}, version {version}, config {config}".format(**about)
+    call.print_result({"running": greeting is not None, **about}, words if greeting else "not running")
 
 
 def _status(call: Call) -> int:
@@ -95,16 +87,9 @@ def _stop(call: Call) -> int:
     has_state = os.path.exists(f"{call.endpoint.folder}/jobs.db")
     client = call.client if kill_jobs and has_state else _running(call)
     result = client.stop_hub(kill_jobs=kill_jobs) if client else {"killed": 0, "left_running": 0}
-    if call.args.json:
-        call.print_json({"running": False, **result})
-    elif client:
-        killed = f"; killed {plural(result['killed'], 'job')}" * bool(result["killed"])
-        print(
-            f"stopped{killed}"
-            + f"; left {plural(result['left_running'], 'job')} running" * bool(result["left_running"])
-        )
-    else:
-        print("not running")
+    killed = f"; killed {plural(result['killed'], 'job')}" * bool(result["killed"])
+    left = f"; left {plural(result['left_running'], 'job')} running" * bool(result["left_running"])
+    call.print_result({"running": False, **result}, f"stopped{killed}{left}" if client else "not running")
     return NOT_ALL_SUCCEEDED if kill_jobs and result["left_running"] else 0
 
 
@@ -135,3 +120,13 @@ def _connect(call: Call) -> int:
             elif message.get("op") == "submit":
                 message["context"] = None
             connection.sendall(pack(message))
+
+
+_ACTIONS = {
+    "start": _start,
+    "stop": _stop,
+    "status": _status,
+    "backup": _backup,
+    "restore": _restore,
+    "connect": _connect,
+}

@@ -8,6 +8,7 @@ import sys
 from jobdeck.console.cli.call import Call, Parser, command_of, warn
 from jobdeck.console.cli.submitting import hand_in, read_items, submission_options
 from jobdeck.console.errors import JobdeckError
+from jobdeck.console.text import flag_of
 from jobdeck.drivers.agent.frames import Message
 
 _OWN_ERROR = 125
@@ -73,7 +74,7 @@ def run_options(parser: Parser) -> None:
         "-f", "--follow", action="store_true", help="stream the output, and exit with the job's code"
     )
     for key, (placeholder, text) in _OPTIONS.items():
-        flag = "--" + key.replace("_", "-")
+        flag = flag_of(key)
         if placeholder is None:
             parser.add_argument(flag, action="store_const", const="true", help=text)
         else:
@@ -103,12 +104,16 @@ def job_from(args: argparse.Namespace) -> Message:
     return {**job, "command": command_of(args)}
 
 
+def key_at_fault(error: JobdeckError) -> str | None:
+    return next((part for part in error.path if isinstance(part, str) and part != "jobs"), None)
+
+
 def run(call: Call) -> int:
     try:
         return _run(call)
     except JobdeckError as error:
-        keys = [part for part in error.path if isinstance(part, str) and part != "jobs"]
-        option = f"--{keys[0].replace('_', '-')}: " if keys and keys[0] != "command" else ""
+        key = key_at_fault(error)
+        option = f"{flag_of(key)}: " if key and key != "command" else ""
         raise JobdeckError(f"{option}{error}", _OWN_ERROR if call.args.follow else error.code) from None
 
 

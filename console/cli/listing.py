@@ -6,8 +6,9 @@ import json
 import sys
 import time
 
-from jobdeck.console.cli.call import SELECTOR_HELP, Call, Parser, checked, warn, with_iso_times
+from jobdeck.console.cli.call import Call, Parser, checked, warn, with_iso_times
 from jobdeck.console.cli.table import Table, duration, size
+from jobdeck.console.describe import run_seconds, spec_lines, tree_guides
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.text import printable
 from jobdeck.drivers.agent.frames import Message
@@ -26,9 +27,7 @@ def _clock(seconds: float | None) -> str | None:
 
 
 def _usage(job: Message, now: float) -> list[object]:
-    known = job["started_at"] and job["state"] != "unknown" and job["cause"] != "lost"
-    elapsed = max(0.0, (job["ended_at"] or now) - job["started_at"]) if known else None
-    return [duration(elapsed), duration(job["cpu_seconds"]), size(job["peak_memory"])]
+    return [duration(run_seconds(job, now)), duration(job["cpu_seconds"]), size(job["peak_memory"])]
 
 
 def _why(job: Message) -> str:
@@ -38,7 +37,7 @@ def _why(job: Message) -> str:
 
 
 def ls_options(parser: Parser) -> None:
-    parser.add_argument("selector", nargs="*", metavar="SEL", help=SELECTOR_HELP)
+    parser.add_selector_argument()
     parser.add_argument("--limit", type=checked(parse_count), metavar="N", help="only the newest N matches")
     parser.examples("ls --limit 20", "ls state=failed 'node=gpu*' --json")
 
@@ -84,7 +83,7 @@ def ls(call: Call) -> None:
 
 
 def show_options(parser: Parser) -> None:
-    parser.add_argument("job", metavar="ID")
+    parser.add_job_argument()
     parser.examples("show 12", "show last --json")
 
 
@@ -93,8 +92,6 @@ def show(call: Call) -> None:
     if call.args.json:
         call.print_json({**with_iso_times(job), "attempts": list(map(with_iso_times, job["attempts"]))})
         return
-    from jobdeck.console.describe import spec_lines
-
     lines = [
         ("job", f"{job['id']} {job['name']}"),
         ("state", job["state"]),
@@ -134,7 +131,7 @@ def show(call: Call) -> None:
 
 
 def tree_options(parser: Parser) -> None:
-    parser.add_argument("job", metavar="ID")
+    parser.add_job_argument()
     parser.add_argument(
         "--at",
         metavar="TIME",
@@ -172,8 +169,6 @@ def tree(call: Call) -> None:
     if call.args.json:
         call.print_json([{key: process[key] for key in _TREE_KEYS} for process in processes])
     elif processes:
-        from jobdeck.console.describe import tree_guides
-
         guides = tree_guides([process["depth"] for process in processes])
         Table(">PID", "STATE", ">CPU", ">MEMORY", ">READ", ">WRITTEN", "COMMAND").print(
             [

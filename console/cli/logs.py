@@ -121,7 +121,7 @@ def follow(call: Call, readers: list[Reader], later_attempts: bool) -> None:
 
 
 def logs_options(parser: Parser) -> None:
-    parser.add_argument("job", metavar="ID")
+    parser.add_job_argument()
     parser.add_argument("-f", "--follow", action="store_true", help="keep printing until the job ends")
     parser.add_argument("--stderr", action="store_true", help="stderr instead of stdout")
     parser.add_argument("--attempt", type=checked(parse_count), metavar="N", help="an earlier attempt")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import sys
 
-from jobdeck.console.cli.call import SELECTOR_HELP, Call, Parser
+from jobdeck.console.cli.call import Call, Parser
 from jobdeck.console.cli.table import Table, duration, size
 from jobdeck.console.states import STATES
 from jobdeck.drivers.agent.frames import Message
@@ -15,7 +15,7 @@ _SHOWN_STATES = ("succeeded", "failed", "killed")
 
 
 def report_options(parser: Parser) -> None:
-    parser.add_argument("selector", nargs="*", metavar="SEL", help=SELECTOR_HELP)
+    parser.add_selector_argument()
     parser.add_argument("--csv", action="store_true", help="print CSV")
     parser.examples("report batch=nightly", "report 'batch=nightly@*' --csv > nights.csv")
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jobdeck.console import selectors
-from jobdeck.console.cli.call import SELECTOR_HELP, Call, Parser, checked
+from jobdeck.console.cli.call import Call, Parser, checked
 from jobdeck.console.client import Client
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.preferences import Preferences
@@ -68,7 +68,7 @@ def console(call: Call) -> int:
 
 
 def watch_options(parser: Parser) -> None:
-    parser.add_argument("selector", nargs="*", metavar="SEL", help=SELECTOR_HELP)
+    parser.add_selector_argument()
     parser.add_argument(
         "--rotate",
         type=checked(parse_duration),

@@ -38,9 +38,7 @@ def scale_options(parser: Parser) -> None:
 
 def scale(call: Call) -> int:
     result = call.ask("scale", name=call.args.name, replicas=call.args.replicas)
-    if call.args.json:
-        call.print_json(result)
-    else:
-        pending = f"; {result['pending']} have yet to end" * bool(result["pending"])
-        print(f"{result['name']}: {plural(result['replicas'], 'replica')}, from {result['before']}{pending}")
+    pending = f"; {result['pending']} have yet to end" * bool(result["pending"])
+    change = f"{plural(result['replicas'], 'replica')}, from {result['before']}"
+    call.print_result(result, f"{result['name']}: {change}{pending}")
     return NOT_ALL_SUCCEEDED if result["pending"] else 0

@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 
-from jobdeck.console.cli.call import SELECTOR_HELP, Call, Parser, checked, warn
+from jobdeck.console.cli.call import Call, Parser, checked, warn
 from jobdeck.console.describe import counts_line, short_ids
 from jobdeck.console.errors import NOT_ALL_SUCCEEDED, TIMED_OUT
 from jobdeck.console.states import ENDED, UNSUCCESSFUL
@@ -24,10 +24,10 @@ class _TimeUp(Exception):
 class Progress:
     """A bar on a terminal. Anywhere, a word when nothing will move by itself."""
 
-    def __init__(self, selector: list[str], draws: bool) -> None:
+    def __init__(self, selector: list[str]) -> None:
         self.selector = selector
         self.status: Message | None = None
-        self._draws = draws and sys.stderr.isatty()
+        self._draws = sys.stderr.isatty()
         self._first: tuple[float, int] | None = None
         self._said_stalled = False
 
@@ -65,7 +65,7 @@ def _time_up(*_: object) -> None:
 
 def wait_for(call: Call, selector: list[str], timeout: float | None = None) -> tuple[int, Message]:
     """Returns the exit code and the last status."""
-    progress = Progress(selector, draws=True)
+    progress = Progress(selector)
     call.client  # noqa: B018 - starting the hub is no part of the time allowed
     if timeout is not None:
         signal.signal(signal.SIGALRM, _time_up)
@@ -100,7 +100,7 @@ def wait_for(call: Call, selector: list[str], timeout: float | None = None) -> t
 
 
 def wait_options(parser: Parser) -> None:
-    parser.add_argument("selector", nargs="*", metavar="SEL", help=SELECTOR_HELP)
+    parser.add_selector_argument()
     parser.add_argument(
         "--timeout", type=checked(parse_duration), metavar="D", help="give up after this long"
     )

@@ -161,13 +161,8 @@ class History(Source):
             groups: dict[str, list[Track]] = {}
             for track in self.tracks.values():
                 pid, name, _ = track.identity
-                label = (
-                    name
-                    if names[name] == 1
-                    else f"{name} {pid}"
-                    if names[name] <= SERIES
-                    else f"{name} ×{names[name]}"
-                )
+                alike = names[name]
+                label = name if alike == 1 else f"{name} {pid}" if alike <= SERIES else f"{name} ×{alike}"
                 groups.setdefault(label, []).append(track)
             whole = {
                 metric: sum(each.weights[metric] for each in self.tracks.values()) or 1 for metric in _TOTALS

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_right
 
 from jobdeck.console import selectors
@@ -18,7 +17,7 @@ def split_filter(text: str) -> tuple[list[str], list[str]]:
         words = selectors.split(text)
     except JobdeckError:  # a lone quote is text
         words = text.split()
-    selector = [word for word in words if re.match(r"([0-9][0-9,-]*|last|all)$|[\w.-]+!?=", word)]
+    selector = [word for word in words if selectors.looks_like_term(word)]
     selectors.parse(selector)
     return selector, [word for word in words if word not in selector]
 

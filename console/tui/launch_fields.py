@@ -11,6 +11,7 @@ from jobdeck.console.cli import launch
 from jobdeck.console.cli.call import make_parser
 from jobdeck.console.describe import command_line
 from jobdeck.console.errors import JobdeckError
+from jobdeck.console.text import flag_of
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.units import format_duration, format_size, parse_duration, parse_size
 
@@ -57,7 +58,7 @@ def to_request(values: dict[str, str]) -> Message:
             raise JobdeckError("the command :run --help lists the options")
         alone = parser.parse_args(more)
         if extra := next((key for key in _NOT_ABOUT_THE_JOB if getattr(alone, key)), None):
-            what = alone.command[0] if extra == "command" else f"--{extra.replace('_', '-')}"
+            what = alone.command[0] if extra == "command" else flag_of(extra)
             raise JobdeckError(f"{what} is not an option of the job")
         if alone.each_line and (alone.each_line == "-" or not os.path.isfile(alone.each_line)):
             raise JobdeckError(f"--each-line: there is no file {alone.each_line}")
@@ -78,8 +79,16 @@ def to_request(values: dict[str, str]) -> Message:
 
 
 def field_of(error: JobdeckError) -> str:
-    keys = [part for part in error.path if isinstance(part, str) and part != "jobs"]
-    return keys[0] if keys and keys[0] in FIELDS else "more"
+    key = launch.key_at_fault(error)
+    return key if key in FIELDS else "more"
+
+
+def describe_error(error: JobdeckError) -> str:
+    """Led by its field or option. What is wrong in `more options` as a whole names its own culprit."""
+    key = launch.key_at_fault(error)
+    if key is None or key == "more":
+        return str(error)
+    return f"{FIELDS[key].label if key in FIELDS else flag_of(key)}: {error}"
 
 
 def from_template(template: Message) -> dict[str, str]:
@@ -99,7 +108,7 @@ def from_template(template: Message) -> dict[str, str]:
     values = {key: _as_text(key, spec.pop(key)) if key in spec else "" for key in _OPTIONS}
     more = []
     for key, value in spec.items():
-        flag = f"--{key.replace('_', '-')}"
+        flag = flag_of(key)
         if isinstance(value, dict):
             value = [f"{name}={each}" for name, each in value.items()]
         for each in value if isinstance(value, list) else [value]:

@@ -33,8 +33,9 @@ class Dialog:
     widest = 76
     keys: Sequence[tuple[str, str]] = (("enter", "accept"), ("escape", "cancel"))
 
-    def __init__(self, console: ConsoleApp) -> None:
+    def __init__(self, console: ConsoleApp, on_cancel: Callable[[], object] | None = None) -> None:
         self.console = console
+        self._on_cancel = on_cancel
 
     def show(self) -> None:
         if self.console.dialog:
@@ -52,6 +53,8 @@ class Dialog:
 
     def cancel(self) -> None:
         self.close()
+        if self._on_cancel:
+            self._on_cancel()
 
     def do_key(self, key: str) -> None:
         if key in ("escape", "ctrl+c"):
@@ -97,18 +100,13 @@ class Prompt(Dialog):
         words: Sequence[str] = (),
     ) -> None:
         """Up and down go through `earlier`, and tab completes one of `words`."""
-        super().__init__(console)
+        super().__init__(console, on_cancel)
         self._label, self._example = label, example
-        self._accept, self._on_change, self._on_cancel = accept, on_change, on_cancel
+        self._accept, self._on_change = accept, on_change
         self._editor = Editor(text)
         self._earlier, self._back = ["", *reversed(earlier)], 0
         self._words = words
         self._error = ""
-
-    def cancel(self) -> None:
-        super().cancel()
-        if self._on_cancel:
-            self._on_cancel()
 
     def press(self, key: str) -> None:
         editor = self._editor
@@ -212,9 +210,9 @@ class Picker(Dialog):
         start: str = "",
         on_cancel: Callable[[], object] | None = None,
     ) -> None:
-        super().__init__(console)
+        super().__init__(console, on_cancel)
         self.title = title
-        self._choices, self._on_cancel = choices, on_cancel
+        self._choices = choices
         self._editor = Editor()
         self._narrow()
         self._cursor.move(next((index for index, choice in enumerate(choices) if choice.label == start), 0))
@@ -229,11 +227,6 @@ class Picker(Dialog):
         found.sort(key=lambda index: not self._choices[index].label.lower().startswith(typed))
         self._cursor = Cursor()
         self._cursor.update(list(map(str, found)))
-
-    def cancel(self) -> None:
-        super().cancel()
-        if self._on_cancel:
-            self._on_cancel()
 
     def press(self, key: str) -> None:
         moves = {

@@ -7,8 +7,8 @@ from jobdeck.console.tui.screens.job import open_job
 from jobdeck.console.tui.screens.page import Filtered, Hints, Page
 from jobdeck.console.tui.widgets.lines import Line, Span
 from jobdeck.console.tui.widgets.meters import clock, state_label
-from jobdeck.console.tui.widgets.panel import notice, panel
-from jobdeck.console.tui.widgets.table import Cells, Column, Cursor, Layout, table
+from jobdeck.console.tui.widgets.panel import notice_panel
+from jobdeck.console.tui.widgets.table import Cells, Column, Cursor, Layout, table, table_panel
 from jobdeck.drivers.agent.frames import Message
 
 _NEWEST = 1000
@@ -42,9 +42,7 @@ def events_panel(page: Page, events: list[Message], width: int, height: int) -> 
         Column("detail", "DETAIL", 8, grow=12),
     )
     body = table(Layout(columns, width - 2), page.cursor, lambda row: _cells(events[row], now), height - 2)
-    return panel(
-        "events, newest first", body, width, height, padded=False, thumb=page.cursor.thumb(height - 2)
-    )
+    return table_panel("events, newest first", body, page.cursor, width, height)
 
 
 class EventsPage(Filtered):
@@ -66,8 +64,8 @@ class EventsPage(Filtered):
         self._job = None
         if not events:
             advice = f"For older ones: {self.console.keymap.key('command')}events --since 0"
-            body = notice(width - 4, height - 2, f"None of the newest {_NEWEST:,} events matches", advice)
-            return panel("events", body if newest else [], width, height)
+            words = (f"None of the newest {_NEWEST:,} events matches", advice) if newest else ()
+            return notice_panel("events", width, height, *words)
         lines = events_panel(self, events, width, height)
         self._job = events[self.cursor.index]["job"]
         return lines

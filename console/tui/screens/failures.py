@@ -18,7 +18,7 @@ from jobdeck.console.tui.widgets.facts import labelled
 from jobdeck.console.tui.widgets.failure_words import headline, how, where
 from jobdeck.console.tui.widgets.lines import Line, Span, beside, paragraph, shares
 from jobdeck.console.tui.widgets.meters import clock
-from jobdeck.console.tui.widgets.panel import MARGIN, notice, panel
+from jobdeck.console.tui.widgets.panel import MARGIN, notice_panel, panel
 from jobdeck.console.tui.widgets.table import Cells, Column, Layout, Sort, table
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.units import format_size, parse_size
@@ -77,18 +77,13 @@ class FailuresPage(Sorted, Filtered):
         selector, words = split_filter(self.filter)
         feed = self.feeds.read("failures", selector=selector, words=words)
         answer, now, self._group = feed.value, self.link.now(), None
-        if feed.error or not answer or not answer["groups"]:
-            words = (
-                [feed.error]
-                if feed.error
-                else ["No failures", "Jobs that fail gather here, grouped by cause."]
-            )
-            return panel(
-                "failures",
-                notice(width - MARGIN, height - 2, *words) if answer or feed.error else [],
-                width,
-                height,
-            )
+        if feed.error:
+            return notice_panel("failures", width, height, feed.error)
+        if not answer:
+            return notice_panel("failures", width, height)
+        if not answer["groups"]:
+            advice = "Jobs that fail gather here, grouped by cause."
+            return notice_panel("failures", width, height, "No failures", advice)
         groups = sorted(
             answer["groups"], key=lambda group: _value(group, self.sort.column), reverse=self.sort.descending
         )

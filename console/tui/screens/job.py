@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from jobdeck.console.tui.screens.acting import Acting
 from jobdeck.console.tui.screens.page import Hints
 from jobdeck.console.tui.widgets.chrome import tabs
-from jobdeck.console.tui.widgets.job_table import run_time, why_span
+from jobdeck.console.tui.widgets.job_table import run_time, why, why_span
 from jobdeck.console.tui.widgets.lines import Line, Span, fit, joined, spread
 from jobdeck.console.tui.widgets.meters import state_label
-from jobdeck.console.tui.widgets.panel import notice, panel
+from jobdeck.console.tui.widgets.panel import notice, notice_panel
 from jobdeck.drivers.agent.frames import Message
 
 if TYPE_CHECKING:
@@ -92,8 +92,11 @@ class JobTab(Acting):
     def draw_job(self, job: Message, width: int, height: int) -> list[Line]:
         raise NotImplementedError
 
-    def empty(self, width: int, height: int, headline: str, *advice: str) -> list[Line]:
-        return panel(self.label.lower(), notice(width - 4, height - 2, headline, *advice), width, height)
+    def empty(self, width: int, height: int, *words: str) -> list[Line]:
+        return notice_panel(self.label.lower(), width, height, *words)
+
+    def not_started(self, job: Message, width: int, height: int) -> list[Line]:
+        return self.empty(width, height, "It has not started", why(job))
 
     def do_tab(self, place: str) -> None:
         self.console.pages[-1] = self.visit.tabs[place]

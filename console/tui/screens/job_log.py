@@ -8,7 +8,6 @@ from jobdeck.console.tui.log_reader import LogReader, job_log
 from jobdeck.console.tui.screens.job import JobTab, Visit
 from jobdeck.console.tui.screens.page import Hints
 from jobdeck.console.tui.screens.pager import PAGER_HINTS, Pager
-from jobdeck.console.tui.widgets.job_table import why
 from jobdeck.console.tui.widgets.lines import Line, Span
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.units import format_size
@@ -35,7 +34,7 @@ class LogTab(JobTab, Pager):
     def draw_job(self, job: Message, width: int, height: int) -> list[Line]:
         attempt = self.visit.attempt
         if not attempt:
-            return self.empty(width, height, "It has not started", why(job))
+            return self.not_started(job, width, height)
         number = attempt["attempt"]
         if (number, "stdout") not in self._readers:
             self._readers = {

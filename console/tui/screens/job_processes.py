@@ -13,10 +13,9 @@ from jobdeck.console.tui.screens.page import Hints, Sorted
 from jobdeck.console.tui.screens.preview import history_of
 from jobdeck.console.tui.widgets.chart import time_axis
 from jobdeck.console.tui.widgets.facts import labelled
-from jobdeck.console.tui.widgets.job_table import why
 from jobdeck.console.tui.widgets.lines import Line, Span, beside, paragraph, shares
 from jobdeck.console.tui.widgets.meters import percent
-from jobdeck.console.tui.widgets.panel import MARGIN, notice, panel
+from jobdeck.console.tui.widgets.panel import MARGIN, notice_panel, panel
 from jobdeck.console.tui.widgets.process_charts import node_chart, usage_chart
 from jobdeck.console.tui.widgets.process_tree import (
     Branch,
@@ -25,7 +24,7 @@ from jobdeck.console.tui.widgets.process_tree import (
     process_cells,
     process_columns,
 )
-from jobdeck.console.tui.widgets.table import Cells, Column, Layout, Sort, table
+from jobdeck.console.tui.widgets.table import Cells, Column, Layout, Sort, table, table_panel
 from jobdeck.console.tui.widgets.timeline import life_bar, slider
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.agent.recording import Identity
@@ -63,14 +62,14 @@ class Recorded(JobTab):
     def draw_job(self, job: Message, width: int, height: int) -> list[Line]:
         attempt = self.visit.attempt
         if not attempt:
-            return self.empty(width, height, "It has not started", why(job))
+            return self.not_started(job, width, height)
         history = self.history = history_of(self.console, job["id"], attempt["attempt"])
         if history.error and not history.tracks:
             return self.empty(width, height, history.error)
         if not history.tracks:
             ended = history.loaded and not history.live
             advice = f"Samples are a second apart. Press {self.console.keymap.key('logs')} for its log."
-            return self.empty(width, height, *(("No samples of it were kept", advice) if ended else ("",)))
+            return self.empty(width, height, *(("No samples of it were kept", advice) if ended else ()))
         index = history.index_at(self.visit.moment)
         last = slider(history, index, self.visit.moment is None, width)
         if history.error:
@@ -161,15 +160,7 @@ class TreeTab(Recorded, Sorted):
         )
         title = f"{self._selected.pid} {self._selected.name}" if self._selected else ""
         return [
-            *panel(
-                "processes",
-                body,
-                width,
-                tree_height,
-                note,
-                padded=False,
-                thumb=self.cursor.thumb(tree_height - 2),
-            ),
+            *table_panel("processes", body, self.cursor, width, tree_height, note),
             *panel(title, about, width, about_height),
             *(beside(*charts) if charts_height else ()),
         ]
@@ -182,8 +173,7 @@ class TreeTab(Recorded, Sorted):
 
     def do_copy(self) -> None:
         if self._selected:
-            self.console.copy_to_clipboard(self._selected.command)
-            self.console.tell("Copied", self._selected.command[:300])
+            self.copy(self._selected.command)
 
     def do_signal(self) -> None:
         if not (self._selected and self.history and self.history.live and self.visit.moment is None):
@@ -246,9 +236,7 @@ class ChartsTab(Recorded):
             if feed.value:
                 return node_chart(feed.value, "network", width, height)
             words = feed.error or ""
-        return panel(
-            f"network of node {name}", notice(width - MARGIN, height - 2, words, look="muted"), width, height
-        )
+        return notice_panel(f"network of node {name}", width, height, words, look="muted")
 
 
 class TimelineTab(Recorded):
@@ -290,15 +278,7 @@ class TimelineTab(Recorded):
 
         body = table(Layout(columns, width - 2), self.cursor, cells, height - 2)
         note = [Span("─ idle  ━ some CPU  ■ busy", "muted")]
-        return panel(
-            f"processes seen: {len(tracks):,}",
-            body,
-            width,
-            height,
-            note,
-            padded=False,
-            thumb=self.cursor.thumb(height - 2),
-        )
+        return table_panel(f"processes seen: {len(tracks):,}", body, self.cursor, width, height, note)
 
     def do_open(self) -> None:
         if self.history and self.cursor.key in self.history.tracks:

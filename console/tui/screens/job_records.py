@@ -9,11 +9,11 @@ from jobdeck.console.tui.screens.job import JobTab
 from jobdeck.console.tui.screens.page import Hints
 from jobdeck.console.tui.screens.preview import log_tail
 from jobdeck.console.tui.widgets.facts import job_facts, labelled
-from jobdeck.console.tui.widgets.job_table import run_time, why, why_span
+from jobdeck.console.tui.widgets.job_table import run_time, why_span
 from jobdeck.console.tui.widgets.lines import Line, Span
 from jobdeck.console.tui.widgets.meters import clock, state_label
-from jobdeck.console.tui.widgets.panel import MARGIN, panel
-from jobdeck.console.tui.widgets.table import Cells, Column, Layout, table
+from jobdeck.console.tui.widgets.panel import MARGIN
+from jobdeck.console.tui.widgets.table import Cells, Column, Layout, table, table_panel
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.units import format_duration, format_size
 
@@ -54,13 +54,13 @@ class AttemptsTab(JobTab):
     def draw_job(self, job: Message, width: int, height: int) -> list[Line]:
         attempts, now = job["attempts"][::-1], self.link.now()
         if not attempts:
-            return self.empty(width, height, "It has not started", why(job))
+            return self.not_started(job, width, height)
         self.cursor.update([str(attempt["attempt"]) for attempt in attempts])
         upper = min(len(attempts) + 3, height // 2)
         layout = Layout(_ATTEMPT_COLUMNS, width - 2)
         body = table(layout, self.cursor, lambda row: _attempt_cells(attempts[row], now), upper - 2)
         return [
-            *panel("attempts", body, width, upper, padded=False, thumb=self.cursor.thumb(upper - 2)),
+            *table_panel("attempts", body, self.cursor, width, upper),
             *log_tail(self.console, job["id"], attempts[self.cursor.index]["attempt"], width, height - upper),
         ]
 
@@ -108,5 +108,4 @@ class SpecTab(JobTab, Scrolled):
 
     def do_copy(self) -> None:
         if self.visit.shown and (command := self.visit.shown["spec"].get("command")):
-            self.console.copy_to_clipboard(command_line(command))
-            self.console.tell("Copied", command_line(command)[:300])
+            self.copy(command_line(command))

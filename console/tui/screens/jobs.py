@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from jobdeck.console import selectors
@@ -14,8 +15,8 @@ from jobdeck.console.tui.screens.page import Filtered, Hints, Sorted
 from jobdeck.console.tui.screens.preview import Preview
 from jobdeck.console.tui.widgets.job_table import is_batch, job_columns, row_cells
 from jobdeck.console.tui.widgets.lines import Line, Span
-from jobdeck.console.tui.widgets.panel import notice, panel, thumb_of
-from jobdeck.console.tui.widgets.table import Layout, Sort, table
+from jobdeck.console.tui.widgets.panel import notice_panel
+from jobdeck.console.tui.widgets.table import Layout, Sort, table, table_panel
 from jobdeck.drivers.agent.frames import Message
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ class JobTable(Acting, Sorted, Filtered):
         window, rows, now = self.window, self.window.rows, self.link.now()
         self.page_rows = height - 3
         if window.error or not rows:
-            return panel("jobs", self._explain_emptiness(width - 4, height - 2), width, height)
+            return self._explain_emptiness(width, height)
         assert window.answer
         if self._drawn_from != (rows, width, int(now)):  # moving the cursor need draw only two rows
             self._drawn_from, self._drawn = (rows, width, int(now)), {}
@@ -104,32 +105,19 @@ class JobTable(Acting, Sorted, Filtered):
         )
         count = selectors.count(self.marks.ranges)
         note = [Span(f"◆ {count:,} marked", "held bold")] if count else [Span("…" * window.jumping, "accent")]
-        thumb = thumb_of(
-            window.offset + window.cursor.top, self.page_rows, window.answer["length"], self.page_rows
-        )
-        title = [Span(plural(window.answer["jobs"], "job"), "bold")]
-        return panel(
-            title, body, width, height, note, padded=False, thumb=range(thumb.start + 1, thumb.stop + 1)
-        )
+        title, place = plural(window.answer["jobs"], "job"), (window.offset, window.answer["length"])
+        return table_panel(title, body, window.cursor, width, height, note, place=place)
 
     def _explain_emptiness(self, width: int, height: int) -> list[Line]:
-        key = self.console.keymap.key
+        key, say = self.console.keymap.key, partial(notice_panel, "jobs", width, height)
         if self.window.error:
-            return notice(
-                width,
-                height,
-                self.window.error,
-                f"Press {key('filter')} to change the filter.",
-                look="failed",
-            )
+            return say(self.window.error, f"Press {key('filter')} to change the filter.", look="failed")
         if not self.window.answer:
-            return []
+            return say()
         if self.filter:
             advice = f"Press {key('filter')} to change the filter, or {key('back')} to clear it."
-            return notice(width, height, f"No job matches {self.filter}", advice)
-        return notice(
-            width,
-            height,
+            return say(f"No job matches {self.filter}", advice)
+        return say(
             "No jobs here" if self._scope else "No jobs yet",
             f"Press {key('new')} to launch one, or in a shell: jobdeck run -- sleep 60",
             f"Press {key('help')} for help.",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from jobdeck.console.describe import command_line
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.text import plural
-from jobdeck.console.tui.launch_fields import FIELDS, field_of, from_template, to_request
+from jobdeck.console.tui.launch_fields import FIELDS, describe_error, field_of, from_template, to_request
 from jobdeck.console.tui.screens.dialogs import Choice, Dialog, Picker
 from jobdeck.console.tui.widgets.editor import Editor
 from jobdeck.console.tui.widgets.lines import Line, Span, fit, paragraph, tinted
@@ -166,17 +166,7 @@ class LaunchForm(Dialog):
 
     def _verdict(self, width: int) -> list[Line]:
         if self._error:
-            keys = [
-                part for part in self._error.path if isinstance(part, str) and part not in ("jobs", "more")
-            ]
-            label = (
-                FIELDS[keys[0]].label
-                if keys and keys[0] in FIELDS
-                else f"--{keys[0].replace('_', '-')}"
-                if keys
-                else ""
-            )
-            return paragraph(f"✗ {label}{': ' * bool(label)}{self._error}", width, "failed")[:3]
+            return paragraph(f"✗ {describe_error(self._error)}", width, "failed")[:3]
         command = self._editors["command"].text
         if self._editors["shell"].text and "{index}" in command:
             return paragraph(

@@ -17,9 +17,9 @@ from jobdeck.console.tui.widgets import node_map
 from jobdeck.console.tui.widgets.lines import Line, Span, beside, joined, paragraph, shares
 from jobdeck.console.tui.widgets.meters import gauge, percent, state_label
 from jobdeck.console.tui.widgets.node_map import METRICS, key_of, share_of
-from jobdeck.console.tui.widgets.panel import MARGIN, notice, panel
+from jobdeck.console.tui.widgets.panel import MARGIN, notice_panel, panel
 from jobdeck.console.tui.widgets.process_charts import node_chart
-from jobdeck.console.tui.widgets.table import Cells, Column, Layout, Sort, table
+from jobdeck.console.tui.widgets.table import Cells, Column, Layout, Sort, table, table_panel
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.units import format_size
 
@@ -93,17 +93,17 @@ class OnNode(Page):
         self._request("reconnect", "trying to reach it")()
 
     def do_drain(self) -> None:
-        name, _ = self.which()
-        effect = partial(paragraph, "It gets no new jobs until it is resumed. Those that it has run on.")
-        Confirm(
-            self.console, f"Drain {name}?", effect, self._request("drain", "draining"), risky=False
-        ).show()
+        self._confirm(
+            "drain", "It gets no new jobs until it is resumed. Those that it has run on.", "draining"
+        )
 
     def do_resume(self) -> None:
-        name, _ = self.which()
-        effect = partial(paragraph, "This ends a drain or a quarantine, so it gets jobs again.")
+        self._confirm("resume", "This ends a drain or a quarantine, so it gets jobs again.", "resumed")
+
+    def _confirm(self, op: str, effect: str, receipt: str) -> None:
+        question = f"{op.capitalize()} {self.which()[0]}?"
         Confirm(
-            self.console, f"Resume {name}?", effect, self._request("resume", "resumed"), risky=False
+            self.console, question, partial(paragraph, effect), self._request(op, receipt), risky=False
         ).show()
 
     def _request(self, op: str, receipt: str) -> Callable[[], object]:
@@ -156,9 +156,7 @@ class NodesPage(OnNode, Sorted, Filtered):
         if self._node is None:
             advice = "List hosts in the config, or join a Redis pool with: jobdeck agent"
             words = (f"No node matches {self.filter}",) if everyone else ("No nodes yet", advice)
-            return panel(
-                "nodes", [] if everyone is None else notice(width - MARGIN, height - 2, *words), width, height
-            )
+            return notice_panel("nodes", width, height, *(() if everyone is None else words))
         heat_map = node_map.node_map(nodes, self._metric, width - MARGIN, height * 2 // 5, self.cursor.key)
         upper = len(heat_map) + 2
         lower = (
@@ -175,15 +173,7 @@ class NodesPage(OnNode, Sorted, Filtered):
         reason = [Span(self._node["reason"] or "", "warning")]
         return [
             *panel("map", heat_map, width, upper, node_map.legend(self._metric)),
-            *panel(
-                plural(len(nodes), "node"),
-                body,
-                width,
-                rows,
-                footer=reason,
-                padded=False,
-                thumb=self.cursor.thumb(rows - 2),
-            ),
+            *table_panel(plural(len(nodes), "node"), body, self.cursor, width, rows, footer=reason),
             *(
                 _charts(self.feeds.read("node", 1.0, 0.06, name=name, pool=pool).value, width, lower)
                 if lower
@@ -231,11 +221,11 @@ class NodePage(OnNode, JobTable):
             facts = node["facts"] or {}
             size = f"{plural(node['cpus'], 'cpu')}, {format_size(node['memory'])}" if node["cpus"] else None
             words = (f"pool {node['pool']}", size, facts.get("architecture"), facts.get("kernel"))
-            about[1:] = [
+            about += [
                 state_label(node["state"]),
                 [Span(node["reason"], "warning")] if node["reason"] else [],
+                [Span(" · ".join(word for word in words if word), "muted")],
             ]
-            about.append([Span(" · ".join(word for word in words if word), "muted")])
         upper = height * 2 // 5
         self.refresh(height)
         if feed.error:  # as for an engine's machine, which is known only by its jobs

@@ -54,6 +54,10 @@ class Page:
     def open(self, page: Page) -> None:
         self.console.pages.append(page)
 
+    def copy(self, text: str, receipt: str = "") -> None:
+        self.console.copy_to_clipboard(text)
+        self.console.tell("Copied", receipt or text[:300])
+
     def do_back(self) -> None:
         if len(self.console.pages) > 1:
             self.console.pages.pop()

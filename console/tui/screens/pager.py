@@ -205,8 +205,7 @@ class Pager(Page):
     def do_copy(self) -> None:
         if self.reader:
             lines = self._decoded(self._shown.start, len(self._shown))
-            self.console.copy_to_clipboard("".join(f"{plain(line)}\n" for line in lines))
-            self.console.tell("Copied", plural(len(lines), "line"))
+            self.copy("".join(f"{plain(line)}\n" for line in lines), plural(len(lines), "line"))
 
     def do_save(self) -> None:
         if reader := self.reader:

@@ -32,7 +32,7 @@ from jobdeck.console.tui.widgets.lines import (
     tinted,
 )
 from jobdeck.console.tui.widgets.meters import percent
-from jobdeck.console.tui.widgets.panel import MARGIN, notice, panel
+from jobdeck.console.tui.widgets.panel import MARGIN, notice, notice_panel, panel
 from jobdeck.console.tui.widgets.process_charts import usage_chart
 from jobdeck.drivers.agent.frames import Message
 
@@ -157,12 +157,7 @@ class WallApp(Surface):
         jobs = self._overview["busiest"][: across * max(1, min(2, height // 7))]
         jobs = [job for job in jobs if any(job["cpu_history"])] or jobs
         if not jobs:
-            return panel(
-                "busiest jobs",
-                notice(width - MARGIN, height - 2, "Nothing is running", look="muted"),
-                width,
-                height,
-            )
+            return notice_panel("busiest jobs", width, height, "Nothing is running", look="muted")
         lines = []
         for number, rows in enumerate(shares(height, *[1] * math.ceil(len(jobs) / across))):
             row = jobs[number * across :][:across]

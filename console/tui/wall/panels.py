@@ -11,7 +11,7 @@ from jobdeck.console.tui.widgets.failure_words import how, where
 from jobdeck.console.tui.widgets.job_table import outlook
 from jobdeck.console.tui.widgets.lines import Line, Span, beside, centre, fit, joined, shares, spread
 from jobdeck.console.tui.widgets.meters import count_labels, done_share, mark_of, progress_bar, state_label
-from jobdeck.console.tui.widgets.panel import MARGIN, notice, panel
+from jobdeck.console.tui.widgets.panel import MARGIN, notice_panel, panel
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.units import format_duration
 
@@ -51,7 +51,9 @@ def large_counts(counts: dict[str, int], width: int, height: int) -> list[Line]:
 
 
 def _or_notice(title: str, body: list[Line], otherwise: str, width: int, height: int) -> list[Line]:
-    return panel(title, body or notice(width - MARGIN, height - 2, otherwise, look="muted"), width, height)
+    if not body:
+        return notice_panel(title, width, height, otherwise, look="muted")
+    return panel(title, body, width, height)
 
 
 def batches_panel(batches: list[Message], width: int, height: int) -> list[Line]:

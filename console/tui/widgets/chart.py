@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate
 from typing import NamedTuple
 
-from jobdeck.console.tui.widgets.lines import Line, Span, flowed, overlay, width_of
+from jobdeck.console.tui.widgets.lines import Line, Span, flowed, from_cells, overlay, width_of
 from jobdeck.console.tui.widgets.meters import heat
 from jobdeck.console.tui.widgets.panel import MARGIN, panel
 from jobdeck.drivers.units import format_duration
@@ -152,12 +152,7 @@ def _area(chart: Chart, totals: list[float], top: float, columns: int, rows: int
             cells.append(
                 ("┊" if glyph == " " else glyph, "text on:cursor") if column == cursor else (glyph, look)
             )
-        lines.append(
-            [
-                Span("".join(glyph for glyph, _ in run), look)
-                for look, run in groupby(cells, lambda cell: cell[1])
-            ]
-        )
+        lines.append(from_cells(cells))
     return lines
 
 

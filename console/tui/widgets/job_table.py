@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from jobdeck.console.describe import run_seconds
 from jobdeck.console.states import ENDED
 from jobdeck.console.text import plural
 from jobdeck.console.tui.widgets.lines import Line, Span, joined, width_of
@@ -59,9 +60,8 @@ def why_span(job: Message) -> Span:
 
 
 def run_time(job: Message, now: float) -> str:
-    if not job["started_at"] or job["state"] == "unknown" or job["cause"] == "lost":
+    if (elapsed := run_seconds(job, now)) is None:
         return ""
-    elapsed = max(0.0, (job["ended_at"] or now) - job["started_at"])
     return format_duration(elapsed if job["ended_at"] else int(elapsed))
 
 

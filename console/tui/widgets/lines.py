@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
@@ -101,6 +101,12 @@ def flowed(parts: Iterable[Line], width: int) -> list[Line]:
         else:
             lines.append(part)
     return lines
+
+
+def from_cells(cells: Iterable[tuple[str, str]]) -> Line:
+    """Of glyphs with their looks. Neighbours that look alike share a span."""
+    runs = groupby(cells, lambda cell: cell[1])
+    return [Span("".join(glyph for glyph, _ in run), look) for look, run in runs]
 
 
 def tinted(line: Line, look: str = "", click: Click | None = None) -> Line:

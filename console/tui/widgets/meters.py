@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
-from itertools import groupby
 
 from jobdeck.console.states import ENDED, STATES
 from jobdeck.console.tui.themes import HEAT_STEPS
-from jobdeck.console.tui.widgets.lines import Line, Span, shares
+from jobdeck.console.tui.widgets.lines import Line, Span, from_cells, shares
 from jobdeck.drivers.units import format_size
 
-BLOCKS = "▁▂▃▄▅▆▇"  # none is full, so that rows stay apart
+_BLOCKS = "▁▂▃▄▅▆▇"  # none is full, so that rows stay apart
 _MARKS = {
     "queued": ("◌", "queued"),
     "held": ("‖", "held"),
@@ -58,6 +57,10 @@ def heat(share: float) -> str:
     return f"heat{max(0, min(HEAT_STEPS - 1, int(share * HEAT_STEPS)))}"
 
 
+def block_of(share: float) -> str:
+    return _BLOCKS[min(len(_BLOCKS) - 1, int(share * len(_BLOCKS)))]
+
+
 def sparkline(values: Sequence[float], width: int, full: float, zoom: float = 4) -> Line:
     """The newest values, at the right. Colour is the share of `full`; low ones are drawn up to `zoom` times
     as high, so that their shape shows.
@@ -65,18 +68,8 @@ def sparkline(values: Sequence[float], width: int, full: float, zoom: float = 4)
     shown = list(values)[-width:]
     full = full or 1
     top = max([full / zoom, *shown])
-    cells = (
-        (
-            BLOCKS[min(len(BLOCKS) - 1, int(value / top * len(BLOCKS)))],
-            heat(value / full) if value >= 0.5 else "border",
-        )
-        for value in shown
-    )
-    runs = groupby(cells, lambda cell: cell[1])
-    return [
-        Span(" " * (width - len(shown))),
-        *(Span("".join(glyph for glyph, _ in run), look) for look, run in runs),
-    ]
+    cells = ((block_of(value / top), heat(value / full) if value >= 0.5 else "border") for value in shown)
+    return [Span(" " * (width - len(shown))), *from_cells(cells)]
 
 
 def gauge(share: float, width: int) -> Line:

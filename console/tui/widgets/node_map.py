@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from jobdeck.console.text import plural
 from jobdeck.console.tui.widgets.lines import Line, Span, beside, block, joined, middle, spread, tinted
-from jobdeck.console.tui.widgets.meters import BLOCKS, gauge, heat, mark_of, percent, state_label
+from jobdeck.console.tui.widgets.meters import block_of, gauge, heat, mark_of, percent, state_label
 from jobdeck.console.tui.widgets.panel import MARGIN, panel
 from jobdeck.drivers.agent.frames import Message
 
@@ -96,11 +96,7 @@ def _patch(node: Message, metric: str, tile: Tile, selected: bool) -> list[Line]
     glyph, look = mark_of(node["state"])
     width, rows = max(1, tile.width - 1 - (tile.height > 2)), max(1, tile.height - 1)
     if tile.width <= 3:
-        text = (
-            glyph.ljust(width)
-            if share is None
-            else BLOCKS[min(len(BLOCKS) - 1, int(share * len(BLOCKS)))] * width
-        )
+        text = glyph.ljust(width) if share is None else block_of(share) * width
         ink = f"background bold on:{look}" if share is None else heat(share)
         return block([[Span("◆" * width, "text bold") if selected else Span(text, ink)]], tile.width, 1)
     name = [Span(node["name"], "bold" if rows > 1 else "")]

@@ -49,6 +49,12 @@ def notice(width: int, height: int, headline: str, *advice: str, look: str = "bo
     )
 
 
+def notice_panel(title: str, width: int, height: int, *words: str, look: str = "bold") -> list[Line]:
+    """A headline and any advice, in a frame. With no words it is blank, as while an answer is awaited."""
+    body = notice(width - MARGIN, height - 2, *words, look=look) if words else []
+    return panel(title, body, width, height)
+
+
 def thumb_of(top: float, shown: float, total: float, height: int) -> range:
     if total <= shown:
         return range(0)

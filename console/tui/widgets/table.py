@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from jobdeck.console.tui.widgets.lines import Line, Span, fit, shares, tinted
-from jobdeck.console.tui.widgets.panel import thumb_of
+from jobdeck.console.tui.widgets.panel import panel, thumb_of
 
 Cells = Mapping[str, Line]
 _ROOMY = 110
@@ -98,11 +98,6 @@ class Cursor:
         self.top = max(0, min(self.top, self.index, len(self.keys) - height), self.index - height + 1)
         return range(self.top, min(len(self.keys), self.top + height))
 
-    def thumb(self, height: int) -> range:
-        """For a panel whose first row is the header."""
-        rows = thumb_of(self.top, height - 1, len(self.keys), height - 1)
-        return range(rows.start + 1, rows.stop + 1)
-
 
 def table(
     layout: Layout,
@@ -124,3 +119,22 @@ def table(
             drawn[row] = tinted([lead, *layout.row(cells(index))], look, ("select", key))
         lines.append(drawn[row])
     return lines
+
+
+def table_panel(
+    title: str,
+    body: list[Line],
+    cursor: Cursor,
+    width: int,
+    height: int,
+    note: Line | None = None,
+    footer: Line | None = None,
+    place: tuple[int, int] | None = None,
+) -> list[Line]:
+    """A frame with a scroll bar, round what `table` gave. Where the cursor knows only some of the rows,
+    `place` has the number of those before them and of all.
+    """
+    before, total = place or (0, len(cursor.keys))
+    rows = thumb_of(before + cursor.top, height - 3, total, height - 3)
+    below_header = range(rows.start + 1, rows.stop + 1)
+    return panel(title, body, width, height, note, footer, padded=False, thumb=below_header)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from itertools import groupby
 
 from jobdeck.console.tui.history import History, Track
-from jobdeck.console.tui.widgets.lines import Line, Span
+from jobdeck.console.tui.widgets.lines import Line, Span, from_cells
 from jobdeck.drivers.units import format_duration
 
 
@@ -51,6 +50,4 @@ def life_bar(history: History, track: Track, index: int | None, width: int) -> L
             busy = track.value_at("cpu", max(track.first, min(last, sample)))
             glyph = "■" if busy >= 30 else "━" if busy >= 2 else "─"
         cells.append(("┊", "held") if cell == pointer else (glyph, look))
-    return [
-        Span("".join(glyph for glyph, _ in run), each) for each, run in groupby(cells, lambda cell: cell[1])
-    ]
+    return from_cells(cells)
