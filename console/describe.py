@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import shlex
+from collections.abc import Iterable
 
 from jobdeck.console.states import STATES
 from jobdeck.console.text import plural
@@ -39,11 +41,14 @@ def _listed(value: str | list[str]) -> str:
     return value if isinstance(value, str) else ",".join(value)
 
 
-def run_seconds(job: Message, now: float) -> float | None:
-    """Of a job or an attempt. None where it has not started, or its end is not known."""
-    if not job["started_at"] or job["state"] == "unknown" or job["cause"] == "lost":
-        return None
-    return float(max(0, (job["ended_at"] or now) - job["started_at"]))
+def placeholder_warning(shell_text: str, parameters: Iterable[str] = ()) -> str | None:
+    """A sweep's placeholders are not replaced in shell text, which would otherwise fail without a word."""
+    variables = {"index": "INDEX", "item": "ITEM", "id": "JOB_ID"}
+    variables |= {name: f"PARAM_{name.upper()}" for name in parameters}
+    for name in re.findall(r"(?<!\$)\{(\w+)\}", shell_text):
+        if name in variables:
+            return f"shell text keeps {{{name}}} as it is; write $JOBDECK_{variables[name]}"
+    return None
 
 
 def tree_guides(depths: list[int]) -> list[str]:
@@ -78,7 +83,7 @@ def receipt_lines(receipt: Message) -> list[str]:
         )
         done = f"{state}, pruned" if action == "prune" else state
         words = {
-            "changed": f"would {action}, now {state}" if receipt["dry_run"] else done,
+            "changed": f"{state}, would {action}" if receipt["dry_run"] else done,
             "unchanged": f"{state}, nothing to do",
             "pending": f"{state}, {action} pending",
             "refused": f"{state}, cannot {action}",

@@ -79,8 +79,9 @@ def _parse_range(text: str) -> tuple[int, int]:
 def _parse_term(word: str) -> Term:
     match = re.fullmatch(r"([^=!\0]+)(!?)=([^\0]{0,4096})", word.encode(errors="replace").decode())
     if not match:
+        example = f"state={word}" if word in STATES else "name=build"
         raise JobdeckError(
-            f"{word[:80]!r} is not a selector; give ids, last, all, or KEY=VALUE such as name=build"
+            f"{word[:80]!r} is not a selector; give ids, last, all, or KEY=VALUE such as {example}"
         )
     key, negated, text = match.groups()
     if key not in KEYS and not key.startswith("label."):

@@ -1,4 +1,6 @@
-"""The names of states and causes."""
+"""The names of states and causes, and what they say of a job's time."""
+
+from jobdeck.drivers.agent.frames import Message
 
 STATES = (
     "queued", "held", "starting", "running", "frozen", "stopping", "unknown",
@@ -21,3 +23,10 @@ CAUSES = (
     "operator",
     "dependency",
 )
+
+
+def run_seconds(job: Message, now: float) -> float | None:
+    """Of a job or an attempt. None where it has not started, or its end is not known."""
+    if not job["started_at"] or job["state"] == "unknown" or job["cause"] == "lost":
+        return None
+    return float(max(0, (job["ended_at"] or now) - job["started_at"]))

@@ -46,7 +46,18 @@ def test_a_script_names_jobs_and_stops_at_the_first_failure(deck):
 
 @pytest.mark.parametrize(
     "line",
-    ["run --timeout 5 true", "kill state=nope", "wait $nobody", "kil 1", "run 'open", "kill", "hub stop"],
+    [
+        *(
+            "run --timeout 5 true",
+            "kill state=nope",
+            "wait $nobody",
+            "kil 1",
+            "run 'open",
+            "kill",
+            "hub stop",
+        ),
+        *("ls --help", "ls --json -h", "run --name x --help", "exec --nodes local", "tree 1 --at soon"),
+    ],
 )
 def test_a_script_is_checked_whole_before_any_line_runs(deck, line):
     assert "-:2: " in deck.cli("script", "-", input=f"run true\n{line}\n", code=2).stderr

@@ -133,6 +133,9 @@ def test_any_selector_parses_or_is_refused(words):
         ("ls state=faild", "did you mean failed?"),
         ("ls stat=failed", "did you mean state?"),
         ("ls 9-3", "not an id or a range"),
+        ("ls failed", "such as state=failed"),
+        ("--theme light", "needs a terminal"),
+        ("run --matrix a=1 --matrix a=2 true", "names a parameter twice"),
         ("kil 1", "did you mean kill?"),
         ("run", "say what to run"),
         ("run --timeout 30 true", "--timeout: '30' has no unit"),
@@ -155,7 +158,7 @@ def test_bad_input_is_named_and_changes_nothing(deck, words, message):
 def test_receipts_and_exit_codes_of_actions(deck):
     deck.cli("run", "--wait", "true")
     deck.run("--hold", "--array", "1-3", "sleep", "1000")
-    assert "would kill" in deck.cli("kill", "2-4", "--dry-run").stdout
+    assert deck.cli("kill", "2-4", "--dry-run").stdout == "3 jobs (2-4): held, would kill\n"
     assert ids(deck, "state=held") == [2, 3, 4]
     receipt = deck.json("kill", "all")
     assert (receipt["changed"], receipt["unchanged"]) == (3, 1)
@@ -253,7 +256,44 @@ def test_an_earlier_tree_can_be_recalled(deck):
     eventually(lambda: "sleep 1002" in [each["command"] for each in deck.processes(job)])
     deck.cli("kill", job)
     assert deck.json("tree", job)[1]["command"] == "sleep 1002"
+    assert deck.json("tree", job, "--at", "end")[1]["command"] == "sleep 1002"
     assert deck.json("tree", job, "--at", f"{moment}s")[1]["command"] == "sleep 1001"
+
+
+def test_an_empty_answer_gives_its_true_reason(deck):
+    assert "no jobs yet" in deck.cli("ls").stderr
+    deck.cli("run", "--wait", "no-such-program", code=1)
+    assert deck.cli("ls", "--limit", "0").stderr == ""
+    assert "not sampled before it ended" in deck.cli("tree", 1).stderr
+
+
+def test_the_hubs_status_tells_of_a_config_that_it_refused(deck):
+    deck.cli("hub", "start")
+    deck.configure(retenion="1d")
+    eventually(lambda: "did you mean retention?" in deck.cli("hub", "status").stderr)
+
+
+@pytest.mark.parametrize(
+    ("sweep", "text", "advice"),
+    [
+        ("--array=1-2", "echo {index}", "keeps {index} as it is; write $JOBDECK_INDEX"),
+        ("--each-line=-", "echo {item}", "keeps {item} as it is; write $JOBDECK_ITEM"),
+        ("--matrix=lr=1,2", "echo {lr}", "keeps {lr} as it is; write $JOBDECK_PARAM_LR"),
+        ("--array=1-2", "index=1; echo ${index} | awk '{print}'", None),
+        ("--name=alone", "echo {index}", None),
+    ],
+)
+def test_a_placeholder_in_a_sweeps_shell_text_is_pointed_out(deck, sweep, text, advice):
+    done = deck.cli("run", "--hold", sweep, "--shell", "--", text, input="a\nb\n")
+    assert done.stderr == (f"jobdeck: shell text {advice}\n" if advice else "")
+
+
+def test_waiting_for_a_service_says_that_it_will_not_end_by_itself(deck):
+    (deck.work / "batch.yaml").write_text("services: [{name: idle, command: sleep 1000, replicas: 1}]")
+    waiter = deck.start("submit", "batch.yaml", "--wait")
+    assert "--wait also waits for the services" in waiter.stderr.readline()
+    deck.cli("scale", "idle", 0)
+    assert waiter.wait(60) == 1
 
 
 def test_ls_imports_nothing_heavy(deck):

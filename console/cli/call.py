@@ -91,6 +91,11 @@ def warn(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
+def warn_of_config(client: Client) -> None:
+    if error := client.greeting["config_error"]:
+        warn(f"jobdeck: {error}")
+
+
 class Call:
     def __init__(self, parser: Parser, words: list[str], within: Call | None = None) -> None:
         """`within` is the script whose connection it uses."""
@@ -113,8 +118,7 @@ class Call:
             return self._owner.client
         if self._client is None:
             self._client = Client.open(self.endpoint)
-            if self._client.greeting["config_error"]:
-                warn(f"jobdeck: {self._client.greeting['config_error']}")
+            warn_of_config(self._client)
         return self._client
 
     def ask(self, op: str, **arguments: object) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from jobdeck.console.cli.call import Call, Parser
+from jobdeck.console.cli.call import Call, Parser, warn_of_config
 from jobdeck.console.client import Client
 from jobdeck.console.endpoint import CONNECT_MARKER
 from jobdeck.console.errors import NOT_ALL_SUCCEEDED, NOT_PERMITTED, UNREACHABLE, JobdeckError
@@ -16,7 +16,9 @@ def hub_options(parser: Parser) -> None:
     parser.add_argument(
         "action",
         choices=_ACTIONS,
-        help="connect joins stdin and stdout to the hub; it is what --hub runs at the other end",
+        help="start: a verb that needs it does so too; stop: jobs run on; status: exits 3 if none runs; "
+        "backup: copy its state to FILE; restore: give that copy to a stopped hub; "
+        "connect: join stdin and stdout to it, as --hub does at the other end",
     )
     parser.add_argument("file", nargs="?", metavar="FILE", help="backup and restore: the copy")
     parser.add_argument(
@@ -24,7 +26,7 @@ def hub_options(parser: Parser) -> None:
     )
     parser.add_argument("--kill-jobs", action="store_true", help="stop: also end all jobs, and the agents")
     parser.add_argument("--as", dest="actor", metavar="NAME", help="connect: the name for the event log")
-    parser.examples("hub status --json", "hub stop --kill-jobs")
+    parser.examples("hub status --json", "hub stop --kill-jobs", "hub backup jobs.db")
 
 
 def hub(call: Call) -> int:
@@ -64,6 +66,8 @@ def _print_status(call: Call, greeting: Message | None) -> None:
 
 def _status(call: Call) -> int:
     client = _running(call)
+    if client:
+        warn_of_config(client)
     _print_status(call, client.greeting if client else None)
     return 0 if client else UNREACHABLE
 

@@ -6,7 +6,7 @@ import argparse
 import sys
 
 from jobdeck.console.cli.call import Call, Parser, command_of, warn
-from jobdeck.console.cli.submitting import hand_in, read_items, submission_options
+from jobdeck.console.cli.submitting import SWEEP_KEYS, hand_in, read_items, submission_options
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.text import flag_of
 from jobdeck.drivers.agent.frames import Message
@@ -15,51 +15,65 @@ _OWN_ERROR = 125
 _MISSING_PROGRAM = 127
 _CANNOT_RUN = 126
 
-# Each is a key of a JobSpec: its placeholder in the help (None for a switch), and its help.
-_OPTIONS = {
-    "name": ("NAME", "what to call it (the program's name)"),
-    "pool": ("POOL", "where to run it (the first pool)"),
-    "node": ("NODE", "only on this node; may be a glob"),
-    "cpus": ("N", "cpus to reserve (1)"),
-    "memory": ("SIZE", "memory to reserve, and the limit for all its processes"),
-    "gpus": ("N", "GPUs to reserve; they are named in CUDA_VISIBLE_DEVICES"),
-    "pin": (None, "pin it to cores that no other job is pinned to"),
-    "cores": ("LIST", "pin it to these cores, such as 0-3,8"),
-    "require": ("K=V", "only on nodes with this label; may be repeated"),
-    "avoid": ("NODE", "not on this node; may be repeated"),
-    "engine": ("K=V", "an option for the pool's engine, such as partition=gpu; may be repeated"),
-    "user": ("NAME", "run as this user, where the pool allows it"),
-    "image": ("IMAGE", "run in this container"),
-    "env": ("K=V", "set a variable; may be repeated"),
-    "cwd": ("DIR", "the folder to run in"),
-    "stdin": ("FILE", "a file on the node to read (/dev/null)"),
-    "stdout": ("FILE", "a file on the node to write"),
-    "stderr": ("FILE", "likewise"),
-    "append": (None, "add to those files instead of emptying them"),
-    "merge_stderr": (None, "send stderr where stdout goes"),
-    "stream_to": ("URL", "also post the output there as it comes"),
-    "send": ("PATH", "copy this file or folder into the job's folder; may be repeated"),
-    "fetch": ("PATH", "copy this back from the job's folder; may be repeated"),
-    "fetch_to": ("DIR", "where fetched files go (here)"),
-    "input": ("PATH[:123B]", "a file on the node that must exist, with that size; may be repeated"),
-    "input_wait": ("D", "how long to wait for those (0)"),
-    "output": ("PATH", "a file that the job must leave; may be repeated"),
-    "retries": ("N", "more tries after a failure (0)"),
-    "retry_on": ("LIST", "retry only after these exit codes or causes, such as 75,timeout"),
-    "backoff": ("D", "pause before the first retry, doubled each time (1s)"),
-    "timeout": ("D", "time limit, not counting time queued or frozen"),
-    "queue_timeout": ("D", "fail if it has waited this long for room"),
-    "on_timeout": ("kill|hold", "what the time limit does (kill)"),
-    "on_node_loss": ("wait|retry", "what to do when its node stays away (wait)"),
-    "linger": ("D|forever", "how long descendants may outlive the main process (10s)"),
-    "after": ("SEL", "start once these jobs have succeeded; may be repeated"),
-    "priority": ("N", "higher goes first (0)"),
-    "label": ("K=V", "a label to select by; may be repeated"),
-    "hold": (None, "submit it held"),
-    "array": ("A-B", "a sweep, one job for each number"),
-    "each_line": ("FILE", "a sweep, one job for each line; - is stdin"),
-    "matrix": ("K=A,B", "a sweep over all combinations; {K} is replaced; may be repeated"),
-    "max_running": ("N", "how many of the sweep may run at once"),
+# The keys of a JobSpec under their headings: the placeholder in the help (None for a switch), and the help.
+_OPTIONS: dict[str, dict[str, tuple[str | None, str]]] = {
+    "the job": {
+        "name": ("NAME", "what to call it (the program's name)"),
+        "label": ("K=V", "a label to select by; may be repeated"),
+        "env": ("K=V", "set a variable; may be repeated"),
+        "cwd": ("DIR", "the folder to run in"),
+        "user": ("NAME", "run as this user, where the pool allows it"),
+        "image": ("IMAGE", "run in this container"),
+    },
+    "where it runs": {
+        "pool": ("POOL", "where to run it (the first pool)"),
+        "node": ("NODE", "only on this node; may be a glob"),
+        "avoid": ("NODE", "not on this node; may be repeated"),
+        "require": ("K=V", "only on nodes with this label; may be repeated"),
+        "cpus": ("N", "cpus to reserve (1)"),
+        "memory": ("SIZE", "memory to reserve, and the limit for all its processes"),
+        "gpus": ("N", "GPUs to reserve; they are named in CUDA_VISIBLE_DEVICES"),
+        "pin": (None, "pin it to cores that no other job is pinned to"),
+        "cores": ("LIST", "pin it to these cores, such as 0-3,8"),
+        "engine": ("K=V", "an option for the pool's engine, such as partition=gpu; may be repeated"),
+    },
+    "when it runs": {
+        "after": ("SEL", "start once these jobs have succeeded; may be repeated"),
+        "priority": ("N", "higher goes first (0)"),
+        "hold": (None, "submit it held"),
+    },
+    "sweeps": {
+        "array": ("A-B", "a sweep, one job for each number"),
+        "each_line": ("FILE", "a sweep, one job for each line; - is stdin"),
+        "matrix": ("K=A,B", "a sweep over all combinations; {K} is replaced; may be repeated"),
+        "max_running": ("N", "how many of the sweep may run at once"),
+    },
+    "limits and retries": {
+        "timeout": ("D", "time limit, not counting time queued or frozen"),
+        "on_timeout": ("kill|hold", "what the time limit does (kill)"),
+        "queue_timeout": ("D", "fail if it has waited this long for room"),
+        "retries": ("N", "more tries after a failure (0)"),
+        "retry_on": ("LIST", "retry only after these exit codes or causes, such as 75,timeout"),
+        "backoff": ("D", "pause before the first retry, doubled each time (1s)"),
+        "on_node_loss": ("wait|retry", "what to do when its node stays away (wait)"),
+        "linger": ("D|forever", "how long descendants may outlive the main process (10s)"),
+    },
+    "streams": {
+        "stdin": ("FILE", "a file on the node to read (/dev/null)"),
+        "stdout": ("FILE", "a file on the node to write"),
+        "stderr": ("FILE", "likewise"),
+        "append": (None, "add to those files instead of emptying them"),
+        "merge_stderr": (None, "send stderr where stdout goes"),
+        "stream_to": ("URL", "also post the output there as it comes"),
+    },
+    "files": {
+        "send": ("PATH", "copy this file or folder into the job's folder; may be repeated"),
+        "fetch": ("PATH", "copy this back from the job's folder; may be repeated"),
+        "fetch_to": ("DIR", "where fetched files go (here)"),
+        "input": ("PATH[:123B]", "a file on the node that must exist, with that size; may be repeated"),
+        "input_wait": ("D", "how long to wait for those (0)"),
+        "output": ("PATH", "a file that the job must leave; may be repeated"),
+    },
 }
 _PAIRS = ("env", "label", "require", "matrix", "engine")
 _REPEATED = (*_PAIRS, "after", "avoid", "send", "fetch", "input", "output")
@@ -73,14 +87,18 @@ def run_options(parser: Parser) -> None:
     parser.add_argument(
         "-f", "--follow", action="store_true", help="stream the output, and exit with the job's code"
     )
-    for key, (placeholder, text) in _OPTIONS.items():
-        flag = flag_of(key)
-        if placeholder is None:
-            parser.add_argument(flag, action="store_const", const="true", help=text)
-        else:
-            parser.add_argument(
-                flag, action="append" if key in _REPEATED else "store", metavar=placeholder, help=text
-            )
+    for heading, options in _OPTIONS.items():
+        add = parser.add_argument_group(heading).add_argument
+        for key, (placeholder, text) in options.items():
+            if placeholder is None:
+                add(flag_of(key), action="store_const", const="true", help=text)
+            else:
+                add(
+                    flag_of(key),
+                    action="append" if key in _REPEATED else "store",
+                    metavar=placeholder,
+                    help=text,
+                )
     parser.examples(
         "run --cpus 4 --follow -- make -j4",
         "run --shell -- 'tar c data | xz > data.tar.xz'",
@@ -89,12 +107,16 @@ def run_options(parser: Parser) -> None:
 
 
 def job_from(args: argparse.Namespace) -> Message:
-    job = {key: value for key in _OPTIONS if (value := getattr(args, key)) is not None}
+    keys = (key for options in _OPTIONS.values() for key in options)
+    job = {key: value for key in keys if (value := getattr(args, key)) is not None}
     for key in job.keys() & _PAIRS:
         for pair in job[key]:
             if "=" not in pair:
                 raise JobdeckError(f"--{key} takes KEY=VALUE, not {pair!r}")
-        job[key] = dict(pair.split("=", 1) for pair in job[key])
+        pairs = dict(pair.split("=", 1) for pair in job[key])
+        if key == "matrix" and len(pairs) < len(job[key]):
+            raise JobdeckError("--matrix names a parameter twice; list its values together, as in K=A,B")
+        job[key] = pairs
     if "retry_on" in job:
         job["retry_on"] = job["retry_on"].split(",")
     if "matrix" in job:
@@ -120,7 +142,7 @@ def run(call: Call) -> int:
 def _run(call: Call) -> int:
     args = call.args
     job = job_from(args)
-    if args.follow and job.keys() & {"array", "items", "matrix"}:
+    if args.follow and job.keys() & SWEEP_KEYS:
         raise JobdeckError("--follow streams one job; use --wait for a sweep")
     request = {"jobs": [job], "batch": args.batch, "max_failures": args.max_failures}
     return hand_in(call, request, _follow if args.follow else None)

@@ -8,8 +8,7 @@ import time
 
 from jobdeck.console.cli.call import Call, Parser, checked, warn, with_iso_times
 from jobdeck.console.cli.table import Table, duration, size
-from jobdeck.console.describe import run_seconds, spec_lines, tree_guides
-from jobdeck.console.errors import JobdeckError
+from jobdeck.console.states import run_seconds
 from jobdeck.console.text import printable
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.units import format_duration, parse_count, parse_duration
@@ -78,7 +77,7 @@ def ls(call: Call) -> None:
                 for job in page
             ]
         )
-    if not page:
+    if not page and call.args.limit != 0:
         warn("no job matches" if call.args.selector else "no jobs yet; try `jobdeck run -- sleep 10`")
 
 
@@ -92,6 +91,8 @@ def show(call: Call) -> None:
     if call.args.json:
         call.print_json({**with_iso_times(job), "attempts": list(map(with_iso_times, job["attempts"]))})
         return
+    from jobdeck.console.describe import spec_lines
+
     lines = [
         ("job", f"{job['id']} {job['name']}"),
         ("state", job["state"]),
@@ -134,6 +135,7 @@ def tree_options(parser: Parser) -> None:
     parser.add_job_argument()
     parser.add_argument(
         "--at",
+        type=checked(_parse_moment),
         metavar="TIME",
         help="90s into the attempt, end-5s before its end, or an ISO 8601 date and time",
     )
@@ -141,26 +143,22 @@ def tree_options(parser: Parser) -> None:
     parser.examples("tree 12", "tree 12 --at end-2s")
 
 
-def _parse_moment(text: str | None) -> Message:
-    if text is None:
-        return {}
+def _parse_moment(text: str) -> Message:
     from datetime import datetime
 
-    try:
-        if text[:4].isdigit() and text[4:5] == "-":
-            return {"at_time": datetime.fromisoformat(text).timestamp()}
-        if text.startswith(("end-", "-")):
-            return {"at": -parse_duration(text.partition("-")[2]) - 1e-6}
-        return {"at": parse_duration(text)}
-    except ValueError as error:
-        raise JobdeckError(f"--at: {error}") from None
+    if text[:4].isdigit() and text[4:5] == "-":
+        return {"at_time": datetime.fromisoformat(text).timestamp()}
+    if text == "end" or text.startswith(("end-", "-")):
+        return {"at": -parse_duration("0" if text == "end" else text.partition("-")[2]) - 1e-6}
+    return {"at": parse_duration(text)}
 
 
 def tree(call: Call) -> None:
-    answer = call.ask("tree", job=call.args.job, attempt=call.args.attempt, **_parse_moment(call.args.at))
+    answer = call.ask("tree", job=call.args.job, attempt=call.args.attempt, **call.args.at or {})
     processes = answer["processes"]
     if not processes:
-        why = "it has not started" if answer["attempt"] is None else "no sample had been taken by then"
+        when = "by then" if call.args.at else "yet" if answer["live"] else "before it ended"
+        why = "it has not started" if answer["attempt"] is None else f"it was not sampled {when}"
         warn(f"job {answer['job']} shows no processes: {why}")
     elif call.args.at or not answer["live"]:
         warn(f"as sampled {format_duration(answer['at'])} into attempt {answer['attempt']}")
@@ -169,6 +167,8 @@ def tree(call: Call) -> None:
     if call.args.json:
         call.print_json([{key: process[key] for key in _TREE_KEYS} for process in processes])
     elif processes:
+        from jobdeck.console.describe import tree_guides
+
         guides = tree_guides([process["depth"] for process in processes])
         Table(">PID", "STATE", ">CPU", ">MEMORY", ">READ", ">WRITTEN", "COMMAND").print(
             [

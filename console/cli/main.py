@@ -46,13 +46,13 @@ VERBS = {
     "watch": ("screens", "the read-only wall monitor"),
     "demo": ("screens", "the console on a throwaway hub with sample jobs"),
 }
-_GLOBALS_WITH_VALUE = ("--config", "--hub")
+_TAKE_A_VALUE = ("--config", "--hub", "--theme")  # of the options that work with no verb
 
 
 def _overview() -> str:
     verbs = "\n".join(f"  {verb:<11} {summary}" for verb, (_, summary) in VERBS.items())
     return f"""\
-usage: jobdeck [--config FILE] [--hub ssh://HOST] [--read-only] [VERB ...]
+usage: jobdeck [--config FILE] [--hub ssh://HOST] [--read-only] [--version] [VERB ...]
 
 Launch, watch and control jobs on many machines.
 
@@ -64,7 +64,7 @@ Launch, watch and control jobs on many machines.
 def _split_verb(words: list[str]) -> tuple[str | None, list[str]]:
     index = 0
     while index < len(words) and words[index].startswith("-"):
-        index += 2 if words[index] in _GLOBALS_WITH_VALUE else 1
+        index += 2 if words[index] in _TAKE_A_VALUE else 1
     return (words[index], words[:index] + words[index + 1 :]) if index < len(words) else (None, words)
 
 

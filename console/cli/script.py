@@ -11,7 +11,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
 from jobdeck.console import selectors
-from jobdeck.console.cli.call import Call, Parser, warn
+from jobdeck.console.cli.call import Call, Parser, command_of, warn
 from jobdeck.console.cli.main import load_verb
 from jobdeck.console.cli.submitting import read_lines
 from jobdeck.console.errors import JobdeckError, suggest
@@ -98,10 +98,14 @@ def _resolved(line: Line, names: dict[str, str]) -> list[str]:
 
 
 def _check(script_call: Call, line: Line, names: dict[str, str]) -> None:
-    if line.verb in _NOT_IN_SCRIPTS or {"-h", "--help"} & {*line.words[:1]}:
-        raise JobdeckError(f"{line.verb} cannot be used like this in a script")
+    if line.verb in _NOT_IN_SCRIPTS:
+        raise JobdeckError(f"{line.verb} cannot be used in a script")
     parser, perform = load_verb(line.verb)
-    call = Call(parser, _resolved(line, names), script_call)
+    try:
+        with redirect_stdout(io.StringIO()):
+            call = Call(parser, _resolved(line, names), script_call)
+    except SystemExit:  # argparse has printed the help, and would end the script as a success
+        raise JobdeckError("--help cannot be used in a script") from None
     args = call.args
     if args.config or args.hub or args.read_only:
         raise JobdeckError("--config, --hub and --read-only are for the script as a whole")
@@ -113,6 +117,8 @@ def _check(script_call: Call, line: Line, names: dict[str, str]) -> None:
     selectors.parse(selector)
     if getattr(args, "selector", None) == [] and line.verb not in ("ls", "report"):
         raise JobdeckError(f"{line.verb} needs a selector")
+    if line.verb == "exec":
+        command_of(args)
     if line.verb in ("run", "submit"):
         # Earlier lines have yet to make the jobs and files that it names.
         args.dry_run, args.after, args.send = True, None, None

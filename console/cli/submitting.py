@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 MAX_TEXT_BYTES = 128 * 1024 * 1024
+SWEEP_KEYS = ("array", "items", "matrix")
 _NODES_SHOWN = 8
 
 
@@ -55,11 +56,20 @@ def hand_in(call: Call, request: Message, follow: Callable[[Call, int], int] | N
         raise JobdeckError("--kill-on-exit needs --wait or --follow")
     client = call.client  # only now is it known whether the hub is on this machine
     request = {**request, "context": client.endpoint.submit_context(), "key": args.key}
+
+    def submit(**options: bool) -> Message:
+        answer: Message = call.ask("submit", **options, **request)
+        if not answer.get("existing"):  # so the hub has checked the jobs
+            _warn_of_placeholders(request["jobs"])
+        if args.wait and request.get("services"):
+            warn("jobdeck: --wait also waits for the services, until they are killed or scaled to 0")
+        return answer
+
     if args.dry_run:
-        _print_preview(call, call.ask("submit", dry_run=True, **request))
+        _print_preview(call, submit(dry_run=True))
         return 0
     if not args.kill_on_exit:
-        return _accompany(call, call.ask("submit", **request), follow)
+        return _accompany(call, submit(), follow)
     import signal
 
     def interrupt(number: int, _: object) -> None:
@@ -72,7 +82,7 @@ def hand_in(call: Call, request: Message, follow: Callable[[Call, int], int] | N
     accepted = None
     try:
         try:
-            accepted = call.ask("submit", **request)
+            accepted = submit()
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
         return _accompany(call, accepted, follow)
@@ -87,6 +97,16 @@ def hand_in(call: Call, request: Message, follow: Callable[[Call, int], int] | N
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
+
+
+def _warn_of_placeholders(jobs: list[Message]) -> None:
+    for job in jobs:
+        if isinstance(job["command"], str) and any(map(job.get, SWEEP_KEYS)):
+            from jobdeck.console.describe import placeholder_warning
+
+            if warning := placeholder_warning(job["command"], job.get("matrix") or ()):
+                warn(f"jobdeck: {warning}")
+                return
 
 
 def _ids(accepted: Message) -> str:

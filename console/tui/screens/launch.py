@@ -6,7 +6,7 @@ import asyncio
 from functools import partial
 from typing import TYPE_CHECKING
 
-from jobdeck.console.describe import command_line
+from jobdeck.console.describe import command_line, placeholder_warning
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.text import plural
 from jobdeck.console.tui.launch_fields import FIELDS, describe_error, field_of, from_template, to_request
@@ -168,10 +168,8 @@ class LaunchForm(Dialog):
         if self._error:
             return paragraph(f"✗ {describe_error(self._error)}", width, "failed")[:3]
         command = self._editors["command"].text
-        if self._editors["shell"].text and "{index}" in command:
-            return paragraph(
-                "! shell text keeps {index} as it is; write $JOBDECK_INDEX, or run as words", width, "warning"
-            )
+        if self._editors["shell"].text and (warning := placeholder_warning(command)):
+            return paragraph(f"! {warning}, or run as words", width, "warning")
         return [[Span(f"✓ ready to launch {plural(self._count, 'job')}" if self._count else "", "running")]]
 
     def body(self, width: int, height: int) -> list[Line]:

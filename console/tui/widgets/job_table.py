@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from jobdeck.console.describe import run_seconds
-from jobdeck.console.states import ENDED
+from jobdeck.console.states import ENDED, run_seconds
 from jobdeck.console.text import plural
 from jobdeck.console.tui.widgets.lines import Line, Span, joined, width_of
 from jobdeck.console.tui.widgets.meters import (
