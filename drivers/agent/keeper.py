@@ -36,7 +36,6 @@ class Keeper:
         self._unrecorded = b""
         self._unrecorded_results: list[Message] = []
         self._announce_at = math.inf
-        self._earlier_cpu = 0.0
         self._poll = select.poll()
 
     def serve(self) -> None:
@@ -123,15 +122,13 @@ class Keeper:
         self._announce_at = math.inf
         report = job.report()
         if job.phase == "ended":
-            self._earlier_cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
             self._job = None
+        elif "main" in self._last:
+            report.update(main=self._last["main"], earlier_cpu=self._last["earlier_cpu"])
         elif job.pid:
-            report["earlier_cpu"] = self._earlier_cpu
-            if "main" in self._last:
-                report["main"] = self._last["main"]
-            else:
-                main = tree.read_process(job.pid)
-                report["main"] = [job.pid, main.start if main else 0]
+            main = tree.read_process(job.pid)
+            report["main"] = [job.pid, main.start if main else 0]
+            report["earlier_cpu"] = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - job.reaped_cpu
         if report != self._last:
             self._last = report
             self._send(report)

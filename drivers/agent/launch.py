@@ -35,17 +35,16 @@ class Recipe:
             self.user = other_user(spec.get("user"))
         except OSError as error:
             self.user_error = str(error)
-        if (
-            self.user
-        ):  # who can reach nothing in the agent's folder, and must not see the submitter's variables
+        # Another user can reach nothing in the agent's folder, and must not see the submitter's variables.
+        if self.user:
             work = f"{self.user.home}/.local/state/jobdeck/work/{site['hub']}"
             self.user_site = {"home": self.user.home, "work": work}
-        environment = {
+            self.site = {**site, **self.user_site}
+        self.environment: dict[str, str] = {
             **(self.user.environment if self.user else context["environment"]),
             **spec.get("env", {}),
         }
-        self.path: str = environment.get("PATH", os.defpath)
-        self.environment = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+        self.path = self.environment.get("PATH", os.defpath)
 
 
 class Launch:
@@ -59,9 +58,7 @@ class Launch:
         if recipe.user_site:
             self.details["site"] = recipe.user_site
         self._recipe = recipe
-        self._layout = AttemptLayout(
-            {**recipe.site, **recipe.user_site}, self.spec, recipe.folder, token, index, item
-        )
+        self._layout = AttemptLayout(recipe.site, self.spec, recipe.folder, token, index, item)
         self._workspace = Workspace(self._layout, self.spec, recipe.user, self.details)
         self._entered = False
         self.lacking_input = self._workspace.lacking_input
@@ -84,7 +81,7 @@ class Launch:
         self._workspace.open_streams()
         own = self._own_variables()
         argv = self._in_container(self._layout.argv(), own) if "image" in self.spec else self._layout.argv()
-        environment = {**self._recipe.environment, **{os.fsencode(k): os.fsencode(v) for k, v in own.items()}}
+        environment = {**self._recipe.environment, **own}
         cores = self.details.get("cores")
         if not cores:
             return self._execute(argv, environment)
@@ -133,7 +130,7 @@ class Launch:
         # Without --no-eval, Apptainer would let a shell read the job's variables.
         return [program, "exec", "--no-eval", "--mount", f"type=bind,{bind}", *gpu, image, *argv]
 
-    def _execute(self, argv: list[str], environment: dict[bytes, bytes]) -> int:
+    def _execute(self, argv: list[str], environment: dict[str, str]) -> int:
         program = argv[0] if "/" in argv[0] else shutil.which(argv[0], path=self._recipe.path)
         if program is None:
             raise LaunchError(f"program not found: {argv[0]}")
@@ -151,7 +148,7 @@ class Launch:
             exhausted = error.errno in (errno.EAGAIN, errno.ENOMEM)
             raise LaunchError(f"cannot run {argv[0]}: {error.strerror}", node_fault=exhausted) from None
 
-    def _start(self, program: str, argv: list[str], environment: dict[bytes, bytes]) -> int:
+    def _start(self, program: str, argv: list[str], environment: dict[str, str]) -> int:
         files = self._workspace.files
         user = None if self.container else self._recipe.user  # Docker is told the user instead
         # Without a file, stdin is the keeper's own: /dev/null.

@@ -51,18 +51,25 @@ class Supervision:
             return min(self._limit_at, self._linger_until, self._look_at)
         return self._kill_at
 
+    @property
+    def reaped_cpu(self) -> float:
+        return self._user + self._system
+
     def report(self) -> Message:
         launch = self._launch
-        report = {"token": launch.token, "phase": self.phase, **self._result}
-        optional = {
-            "started": self._started,
-            "serial": self._serial,
-            "reason": self._reason,
-            "details": dict(launch.details),
-            "awaits_files": self._awaits_files and self.phase != "ended",
-            "container": launch.container and self.phase != "ended" and launch.container.pid,
-        }
-        report.update((key, value) for key, value in optional.items() if value)
+        report: Message = {"token": launch.token, "phase": self.phase, **self._result}
+        if self._started:
+            report["started"] = self._started
+        if self._serial:
+            report["serial"] = self._serial
+        if self._reason:
+            report["reason"] = self._reason
+        if launch.details:
+            report["details"] = dict(launch.details)
+        if self._awaits_files and self.phase != "ended":
+            report["awaits_files"] = True
+        if launch.container and launch.container.pid and self.phase != "ended":
+            report["container"] = launch.container.pid
         return report
 
     def obey(self, order: Message) -> None:

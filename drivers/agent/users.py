@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pwd
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 PRIVATE_UMASK = 0o077
 
@@ -35,12 +35,13 @@ def other_user(name: str | None) -> User | None:
     return user if user and user.uid != os.getuid() else None
 
 
-@contextmanager
-def acting_as(user: User | None) -> Iterator[None]:
+def acting_as(user: User | None) -> AbstractContextManager[None]:
     """Paths that the user controls are opened with the user's rights, so a link there gains nothing."""
-    if user is None:
-        yield
-        return
+    return _switched_to(user) if user else nullcontext()
+
+
+@contextmanager
+def _switched_to(user: User) -> Iterator[None]:
     groups = os.getgroups()
     os.setgroups(user.groups)
     os.setegid(user.gid)

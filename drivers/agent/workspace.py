@@ -23,6 +23,7 @@ class LaunchError(Exception):
 class Workspace:
     def __init__(self, layout: AttemptLayout, spec: Message, user: User | None, details: Message) -> None:
         self.files: dict[str, int] = {}
+        self._own_logs: dict[str, str] = {}
         self._layout = layout
         self._spec = spec
         self._user = user
@@ -41,6 +42,8 @@ class Workspace:
             ) from None
 
     def lacking_input(self) -> str | None:
+        if "input" not in self._spec and "send" not in self._spec:
+            return None
         wanted = {self._layout.fill(path): size for path, size in self._spec.get("input", ())}
         wanted.update((name, wanted.get(name)) for _, name in self._layout.sent())
         for path, size in self._measure("inputs", list(wanted)).items():
@@ -51,6 +54,8 @@ class Workspace:
         return None
 
     def lacking_output(self) -> str | None:
+        if "output" not in self._spec and "fetch" not in self._spec:
+            return None
         sizes = self._measure(
             "outputs", [*map(self._layout.fill, self._spec.get("output", ())), *self._layout.fetched()]
         )
@@ -58,8 +63,6 @@ class Workspace:
         return f"missing output: {', '.join(missing[:5])}" if missing else None
 
     def _measure(self, kind: str, paths: list[str]) -> dict[str, int | None]:
-        if not paths:
-            return {}
         with acting_as(self._user):
             sizes = self._details[kind] = {
                 path: size_of(os.path.join(self._layout.workdir, path)) for path in paths
@@ -86,6 +89,7 @@ class Workspace:
                 self.files[stream] = self._open_named(path, _WRITE | (0 if append else os.O_TRUNC))
             else:
                 self.files[stream] = os.open(path, _WRITE, 0o600)
+                self._own_logs[stream] = path
                 if self._user:  # or the job could not open /dev/stdout
                     os.fchown(self.files[stream], self._user.uid, -1)
         except OSError as error:
@@ -113,8 +117,8 @@ class Workspace:
                     start = self._details.get("offsets", {}).get(stream, 0)
                     if stream != "stdin" and size > start:
                         excerpts[stream] = _tail(descriptor, start, size)
-                    elif not self._spec.get(stream):
-                        os.unlink(self._layout.output_path(stream))
+                    elif stream in self._own_logs:
+                        os.unlink(self._own_logs[stream])
                 finally:
                     os.close(descriptor)
         os.chdir("/")
