@@ -139,6 +139,7 @@ async def test_nodes_have_a_map_a_table_and_a_page_each(hub, console):
     async with console() as operator:
         await operator.press("2")
         await operator.sees("● main", "● spare", "1/8", "1/2", "network of node main")
+        assert "unreachable" not in operator.text
         await operator.press("o", *"slots", "enter")
         await operator.is_on("spare")
         await operator.press("enter")

@@ -172,7 +172,7 @@ class NodesPage(OnNode, Sorted, Filtered):
         name, pool = self.which()
         reason = [Span(self._node["reason"] or "", "warning")]
         return [
-            *panel("map", heat_map, width, upper, node_map.legend(self._metric)),
+            *panel("map", heat_map, width, upper, node_map.legend(nodes, self._metric)),
             *table_panel(plural(len(nodes), "node"), body, self.cursor, width, rows, footer=reason),
             *(
                 _charts(self.feeds.read("node", 1.0, 0.06, name=name, pool=pool).value, width, lower)

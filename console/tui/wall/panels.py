@@ -86,7 +86,11 @@ def nodes_panel(nodes: list[Message], width: int, height: int) -> list[Line]:
     body = [*tiles, *[[]] * (bool(troubles) and len(tiles) < room), *troubles]
     title = f"{len(nodes) - len(troubled):,} of {plural(len(nodes), 'node')} up"
     return panel(
-        title, body, width, len(body) + 2 if height - len(body) >= 7 else height, node_map.legend("cpu")
+        title,
+        body,
+        width,
+        len(body) + 2 if height - len(body) >= 7 else height,
+        node_map.legend(nodes, "cpu"),
     )
 
 

@@ -84,11 +84,15 @@ def node_map(
     return lines[:-1] if tile.height > 1 and not tile.card else lines
 
 
-def legend(metric: str) -> Line:
-    scale = [Span("■", heat(step / 5)) for step in range(6)]
-    return joined(
-        [[Span(f"{metric} 0 ", "muted"), *scale, Span(" 100%", "muted")], state_label("unreachable")]
-    )
+def legend(nodes: list[Message], metric: str) -> Line:
+    """It names `unreachable` only when a node is, since on a healthy fleet that would read as an alarm."""
+    scale = [
+        Span(f"{metric} 0 ", "muted"),
+        *(Span("■", heat(step / 5)) for step in range(6)),
+        Span(" 100%", "muted"),
+    ]
+    lost = any(node["state"] == "unreachable" for node in nodes)
+    return joined([scale, state_label("unreachable") if lost else []])
 
 
 def _patch(node: Message, metric: str, tile: Tile, selected: bool) -> list[Line]:
