@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import gzip
-import hashlib
 import os
 import tarfile
 from collections.abc import Iterator
 from typing import IO
 
-from jobdeck.drivers.agent.frames import Message, pack
 from jobdeck.drivers.agent.transfer import PIECE, TransferError
+from jobdeck.drivers.engines.archives import Part, parts_of
 
 
 def pack_sources(sources: list[tuple[str, str]], archive: IO[bytes]) -> None:
@@ -26,34 +25,15 @@ def pack_sources(sources: list[tuple[str, str]], archive: IO[bytes]) -> None:
             tar.add(os.path.realpath(path), name, filter=checked)
 
 
-def as_frames(archives: dict[str, str]) -> Iterator[bytes]:
-    """The stream that a `Sink` takes, from each output's archive. The sink judges the names."""
-    digest = hashlib.sha256()
-    for name, path in archives.items():
-        for entry, data in _entries(name, path):
-            digest.update(data or os.fsencode(entry["name"]))
-            yield pack(entry, data)
-    yield pack({"sha256": digest.hexdigest()})
-
-
-def _entries(output: str, path: str) -> Iterator[tuple[Message, bytes]]:
-    with gzip.open(path) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
-        seen = False
-        for member in tar:
-            name = "/".join(part for part in member.name.split("/") if part != ".")
-            seen |= name == output
-            entry: Message = {"name": name, "mode": member.mode, "modified": int(member.mtime * 1e9)}
-            if member.issym():
-                yield {**entry, "link": member.linkname}, b""
-            elif member.isdir():
-                yield {**entry, "folder": True}, b""
-            elif not member.isdev() and (file := tar.extractfile(member)):  # a hard link becomes a copy
-                yield entry, b""
-                while data := file.read(PIECE):
-                    yield {}, data
-            else:
-                raise TransferError(f"{name}: is neither a file nor a folder")
-        while stream.read(PIECE):  # gzip compares its checksum only at the very end
-            pass
+def read_outputs(archives: dict[str, str]) -> Iterator[Part]:
+    """`archives` has the path of each output's own."""
+    for output, path in archives.items():
+        with gzip.open(path) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
+            seen = False
+            for entry, data in parts_of(tar):
+                seen |= entry.get("name") == output
+                yield entry, data
+            while stream.read(PIECE):  # gzip compares its checksum only at the very end
+                pass
         if not seen:
             raise TransferError(f"{output}: is not in its archive")

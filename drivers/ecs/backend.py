@@ -157,11 +157,9 @@ class EcsBackend:
             )
             self._context.listener.pool_trouble(self._group.trouble)
             rows.update(self._group.rows)
-        on_fargate = [task for task in live if task.get("launchType") == "FARGATE"]
-        return [
-            *rows.values(),
-            *[fargate_row(f"{self._context.name}-fargate", on_fargate)] * bool(on_fargate),
-        ]
+        if on_fargate := [task for task in live if task.get("launchType") == "FARGATE"]:
+            return [*rows.values(), fargate_row(f"{self._context.name}-fargate", on_fargate)]
+        return list(rows.values())
 
     async def act(self, action: Action, jobs: Sequence[EngineJob]) -> None:
         async def stop(job: EngineJob) -> None:

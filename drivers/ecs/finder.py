@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.ecs.aws import Aws, Refusal, batches
+from jobdeck.drivers.ecs.aws import Aws, Refusal
 from jobdeck.drivers.ecs.tasks import identify
+from jobdeck.drivers.engines.batching import batches
 
 
 class Finder:

@@ -9,11 +9,12 @@ from dataclasses import replace
 from typing import Any
 
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.ecs.aws import Aws, batches
+from jobdeck.drivers.ecs.aws import Aws
 from jobdeck.drivers.ecs.machines import Machine
 from jobdeck.drivers.ecs.options import GpuCluster
 from jobdeck.drivers.ecs.scaling import Instance, Limits, Plan, Size, decide
 from jobdeck.drivers.engines.backend import Rejected
+from jobdeck.drivers.engines.batching import batches
 from jobdeck.drivers.protocol import DriverError
 from jobdeck.drivers.units import format_duration
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.ecs.aws import Aws, batches
+from jobdeck.drivers.ecs.aws import Aws
 from jobdeck.drivers.ecs.request import CPU_UNITS, MEBIBYTE
 from jobdeck.drivers.ecs.scaling import Size, State
+from jobdeck.drivers.engines.batching import batches
 
 _ROW_STATES = {"joining": "unreachable", "ready": "up", "draining": "draining"}
 

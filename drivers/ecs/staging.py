@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from jobdeck.drivers.agent.transfer import PIECE, Sink, explain
-from jobdeck.drivers.ecs.archives import as_frames, pack_sources
+from jobdeck.drivers.ecs.archives import pack_sources, read_outputs
 from jobdeck.drivers.ecs.aws import Aws, Refusal
 from jobdeck.drivers.ecs.wrapper import INPUTS, RECORD, archive_of
+from jobdeck.drivers.engines.archives import as_frames
 from jobdeck.drivers.protocol import DriverError, Workplace
 
 _TRANSFERS_AT_ONCE = 4
@@ -71,7 +72,7 @@ class Staging:
                 with _open(client, f"{place.folder}/{os.path.basename(path)}") as body, open(path, "wb") as f:
                     shutil.copyfileobj(body, f, PIECE)
             with closing(Sink(target, names, place.token)) as sink:
-                for frame in as_frames(archives):
+                for frame in as_frames(read_outputs(archives)):
                     if abandoned.is_set():
                         return
                     sink.write(frame)

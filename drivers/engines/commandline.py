@@ -14,6 +14,7 @@ from jobdeck.drivers.agent.layout import TOKEN_VARIABLE
 from jobdeck.drivers.engines import host_files, results, wrapper
 from jobdeck.drivers.engines.arrays import ARRIVED_AFTER_ALL, Array, Arrays, layout_of
 from jobdeck.drivers.engines.backend import Action, EngineJob, NoRoom, Rejected, Survey
+from jobdeck.drivers.engines.batching import commands
 from jobdeck.drivers.engines.host import SubmitHost
 from jobdeck.drivers.engines.options import SubmitHostOptions
 from jobdeck.drivers.engines.record import Record
@@ -122,7 +123,7 @@ class CommandLineBackend(ABC):
         array = self.arrays.plan(planned, len(jobs), os.urandom(3).hex())
         files, command = self._files_and_command(array, redacted=False)
         folders = [layout.workdir for _, layout in planned if self.sandboxed]
-        lines = [self.arrays.begin(array, files), *host_files.commands("mkdir -p", folders), command]
+        lines = [self.arrays.begin(array, files), *commands("mkdir -p", folders), command]
         outcome = await self.host.control.run("\n".join(lines))
         ids = self.ids_in(outcome.text, len(jobs))
         for task, (job, engine_id) in enumerate(zip(jobs, ids, strict=False)):

@@ -10,6 +10,7 @@ from contextlib import suppress
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.agent.recording import Recording
 from jobdeck.drivers.engines.backend import Action, Backend, NoRoom, Rejected, Survey
+from jobdeck.drivers.engines.batching import batches
 from jobdeck.drivers.engines.options import EngineOptions
 from jobdeck.drivers.engines.tracking import Tracked
 from jobdeck.drivers.model import Launch, Order, Outsider, Report
@@ -165,9 +166,8 @@ class EngineDriver:
                 self._wake.set()
                 return
             try:
-                size = self._backend.largest_array
-                for start in range(0, len(jobs), size):
-                    if array := [job for job in jobs[start : start + size] if job.is_ready]:
+                for some in batches(jobs, self._backend.largest_array):
+                    if array := [job for job in some if job.is_ready]:
                         await self._submit_array(array)
             except NoRoom as error:
                 for job in jobs:

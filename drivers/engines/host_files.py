@@ -6,27 +6,19 @@ import asyncio
 import os
 import tarfile
 import tempfile
-from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from shlex import quote
 from typing import IO
 
-from jobdeck.drivers.agent.frames import Message, pack
+from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.agent.questions import MAX_READ
-from jobdeck.drivers.agent.transfer import PIECE, Sink, Source, TransferError, explain
+from jobdeck.drivers.agent.transfer import Sink, explain
+from jobdeck.drivers.engines.archives import as_frames, parts_of
+from jobdeck.drivers.engines.batching import commands
 from jobdeck.drivers.engines.host import SubmitHost
 from jobdeck.drivers.engines.shell import Outcome
 from jobdeck.drivers.protocol import DriverError, Log, Workplace
-
-_WORDS_A_COMMAND = 500
-
-
-def commands(program: str, words: Iterable[str]) -> list[str]:
-    """As many calls of the program as it takes to pass all the words."""
-    quoted = [quote(word) for word in words]
-    starts = range(0, len(quoted), _WORDS_A_COMMAND)
-    return [" ".join([program, *quoted[start : start + _WORDS_A_COMMAND]]) for start in starts]
 
 
 def _checked(outcome: Outcome) -> Outcome:
@@ -104,32 +96,9 @@ async def fetch(host: SubmitHost, place: Workplace, names: list[str], target: st
 
 def _unpack(archive: IO[bytes], target: str, names: list[str], token: str) -> None:
     archive.seek(0)
-    with tarfile.open(fileobj=archive, mode="r:", ignore_zeros=True) as tar:
-        source = _ArchiveSource(tar)
-        with closing(Sink(target, names, token)) as sink:
-            while piece := source.read():
-                sink.write(piece)
-
-
-class _ArchiveSource(Source):
-    """Lets `Sink` guard the hub's machine against an archive as it does against an agent."""
-
-    def __init__(self, tar: tarfile.TarFile) -> None:
-        super().__init__([])
-        self._frames = self._members(tar)
-
-    def _members(self, tar: tarfile.TarFile) -> Iterator[bytes]:
-        for member in tar:
-            name = os.path.normpath(member.name)
-            entry = {"name": name, "mode": member.mode, "modified": int(member.mtime) * 10**9}
-            if member.issym():
-                yield self._frame({**entry, "link": member.linkname})
-            elif member.isdir():
-                yield self._frame({**entry, "folder": True})
-            elif file := tar.extractfile(member):
-                yield self._frame(entry)
-                while data := file.read(PIECE):
-                    yield self._frame({}, data)
-            else:
-                raise TransferError(f"{name}: is neither a file nor a folder")
-        yield pack({"sha256": self._digest.hexdigest()})
+    with (
+        tarfile.open(fileobj=archive, mode="r:", ignore_zeros=True) as tar,
+        closing(Sink(target, names, token)) as sink,
+    ):
+        for frame in as_frames(parts_of(tar)):
+            sink.write(frame)

@@ -34,6 +34,11 @@ def refuse_options(spec: Message, refusals: dict[str, str]) -> None:
             raise Unsupported(key, text)
 
 
+def ends_at_timeout(spec: Message) -> bool:
+    """Only then may the engine have the limit, as it cannot freeze a job for it."""
+    return "timeout" in spec and spec.get("on_timeout") != "hold"
+
+
 def is_shell_name(name: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII))
 

@@ -10,7 +10,7 @@ from shlex import quote
 from jobdeck.drivers.agent.workspace import EXCERPT_BYTES
 from jobdeck.drivers.engines.arrays import layout_of
 from jobdeck.drivers.engines.backend import EngineJob
-from jobdeck.drivers.engines.host_files import commands
+from jobdeck.drivers.engines.batching import commands
 from jobdeck.drivers.engines.record import Record
 from jobdeck.drivers.engines.shell import Shell
 from jobdeck.drivers.model import Report
@@ -84,9 +84,9 @@ async def tidy(
         folders += [layout.workdir] * layout.fresh_folder
         ran = report.started_at and report.cause not in ("launch", "input")
         if ran and report.exit_code != 0 and "append" not in job.launch.spec:
-            for path, stream in {
-                quote(layout.output_path(each)): each for each in ("stderr", "stdout")
-            }.items():
+            # A file that has both streams is read once, as stdout.
+            streams = {quote(layout.output_path(each)): each for each in ("stderr", "stdout")}
+            for path, stream in streams.items():
                 tails[job.token, stream] = f"[ -f {path} ] && tail -c {EXCERPT_BYTES} {path}"
     chores = [*commands(_REMOVE_EMPTY, logs), *commands("rmdir", folders), *commands("rm -rf", unused)]
     for (token, stream), tail in zip(tails, await shell.gather([*tails.values(), *chores]), strict=False):

@@ -10,6 +10,7 @@ from copy import deepcopy
 
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.engines.backend import Action, EngineJob
+from jobdeck.drivers.engines.options import ends_at_timeout
 from jobdeck.drivers.engines.totals import TotalsChart
 from jobdeck.drivers.model import WAITED_TOO_LONG, Launch, Order, Report
 from jobdeck.drivers.units import format_duration
@@ -197,7 +198,7 @@ class Tracked(EngineJob):
             details.update(overdue=None, limit_from=now)
         if now < max(details.get("limit_from", 0), self.status.started_at or now) + spec["timeout"]:
             return
-        if spec.get("on_timeout") != "hold":
+        if ends_at_timeout(spec):
             self._order = Order("end", grace=_TIMEOUT_GRACE, cause="timeout")
         elif phase == "running":
             self._order = Order("freeze")
@@ -213,7 +214,7 @@ class Tracked(EngineJob):
 
     def _deadline_warning(self) -> str | None:
         spec, deadlines = self.launch.spec, [self.details.get("deadline")]
-        if "timeout" in spec and spec.get("on_timeout") != "hold" and self.status.started_at:
+        if ends_at_timeout(spec) and self.status.started_at:
             deadlines.append(self.status.started_at + spec["timeout"])
         if not any(deadlines):
             return None

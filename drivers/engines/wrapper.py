@@ -118,7 +118,8 @@ def _task(launch: Launch, layout: AttemptLayout, sandboxed: bool) -> Iterator[st
         if spec.get(name)
     }
     yield f"""stdin={_here(named.pop("stdin", os.devnull))}; [ -r "$stdin" ] || fail stdin"""
-    for name in named if sandboxed else ("stdout",) if spec.get("merge_stderr") else ("stdout", "stderr"):
+    streams = ("stdout",) if spec.get("merge_stderr") else ("stdout", "stderr")
+    for name in named if sandboxed else streams:
         append = " append" if name in named and spec.get("append") else ""
         yield f'{name}={_here(named.get(name) or layout.output_path(name))}; stream {name} "${name}"{append}'
     outputs = outputs_of(layout, spec)

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from jobdeck.drivers.engines.arrays import Array
 from jobdeck.drivers.engines.backend import Action, EngineJob, Event, Survey
+from jobdeck.drivers.engines.batching import batches, commands
 from jobdeck.drivers.engines.commandline import CommandLineBackend
-from jobdeck.drivers.engines.host_files import commands
 from jobdeck.drivers.engines.record import Record
 from jobdeck.drivers.htcondor import ads, submit_file
 from jobdeck.drivers.htcondor.job_log import JobLog, Story
@@ -29,9 +29,7 @@ _COMMANDS: dict[Action, str] = {
 
 
 def _among(ids: Sequence[str]) -> list[str]:
-    groups = (
-        ",".join(ids[start : start + _IDS_A_CONSTRAINT]) for start in range(0, len(ids), _IDS_A_CONSTRAINT)
-    )
+    groups = map(",".join, batches(ids, _IDS_A_CONSTRAINT))
     return [f'stringListMember(strcat(ClusterId, ".", ProcId), "{group}")' for group in groups]
 
 

@@ -35,11 +35,9 @@ _KINDS = {
 _INFORMATION = 28  # repeats the event before it, with the attributes that the submit file asked for
 _OFF_ITS_MACHINE = ("evict", "terminate", "shadow_exception", "abort", "hold", "reconnect_failed")
 _TRANSFERS = {
-    step: f"{what} {stage}"
-    for step, (what, stage) in enumerate(
-        ((what, stage) for what in ("input", "output") for stage in ("queued", "started", "finished")), 1
-    )
-}
+    1: "input queued", 2: "input started", 3: "input finished",
+    4: "output queued", 5: "output started", 6: "output finished",
+}  # fmt: skip
 _WORDS = ("Message", "ErrorMsg", "DisconnectReason", "Reason", "StartdName")
 
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.engines.options import SubmitHostOptions, refuse_options
+from jobdeck.drivers.engines.options import SubmitHostOptions, ends_at_timeout, refuse_options
 from jobdeck.drivers.protocol import Driver, PoolContext, Unsupported
 
 _REFUSALS = {
@@ -66,8 +66,7 @@ class HtcondorOptions(SubmitHostOptions):
                     how = "--send" if stream == "stdin" else "--fetch"
                     raise Unsupported(stream, f"{_IN_SANDBOX}; name a file in that folder, and {how} it")
         spec = super().prepare(spec)
-        limited = "timeout" in spec and spec.get("on_timeout") != "hold"
-        if limited and "periodic_remove" in map(str.lower, spec.get("engine", ())):
+        if ends_at_timeout(spec) and "periodic_remove" in map(str.lower, spec.get("engine", ())):
             raise Unsupported("engine", "--timeout sets periodic_remove already; leave one of them out")
         return spec
 

@@ -6,6 +6,7 @@ import math
 import re
 
 from jobdeck.drivers.engines.arrays import Array
+from jobdeck.drivers.engines.options import ends_at_timeout
 from jobdeck.drivers.engines.wrapper import SANDBOX_OUTPUTS, SANDBOX_RECORD
 
 TAG = "JobdeckArray"
@@ -44,7 +45,7 @@ def describe(array: Array, root: str, sandboxed: bool) -> str:
         commands["request_memory"] = math.ceil(spec["memory"] / 2**20)
     if "gpus" in spec:
         commands["request_gpus"] = spec["gpus"]
-    if "timeout" in spec and spec.get("on_timeout") != "hold":
+    if ends_at_timeout(spec):
         started = "JobCurrentStartExecutingDate"  # until the job executes, that of its last run
         runs = f"(JobStatus == 2 || JobStatus == 7) && {started} >= JobCurrentStartDate"
         commands["periodic_remove"] = f"{runs} && time() - {started} > {math.ceil(spec['timeout'])}"

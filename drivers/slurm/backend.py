@@ -10,8 +10,9 @@ from collections.abc import Sequence
 
 from jobdeck.drivers.engines.arrays import Array
 from jobdeck.drivers.engines.backend import Action, EngineJob, Survey
+from jobdeck.drivers.engines.batching import commands
 from jobdeck.drivers.engines.commandline import CommandLineBackend
-from jobdeck.drivers.engines.host_files import commands
+from jobdeck.drivers.engines.options import ends_at_timeout
 from jobdeck.drivers.engines.record import Record
 from jobdeck.drivers.model import Report
 from jobdeck.drivers.protocol import PoolContext
@@ -63,7 +64,7 @@ class Slurm(CommandLineBackend):
             options["gres"] = ",".join(filter(None, (f"gpu:{spec['gpus']}", raw.pop("gres", None))))
         if "avoid" in spec:
             options["exclude"] = ",".join(filter(None, (*spec["avoid"], raw.pop("exclude", None))))
-        if "timeout" in spec and spec.get("on_timeout") != "hold":
+        if ends_at_timeout(spec):
             raw["time"] = str(math.ceil(spec["timeout"] / 60))
         options.update(raw)
         task = "0"

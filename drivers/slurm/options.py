@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.engines.options import SubmitHostOptions, refuse_options
+from jobdeck.drivers.engines.options import SubmitHostOptions, ends_at_timeout, refuse_options
 from jobdeck.drivers.protocol import Driver, PoolContext, Unsupported
 
 _REFUSALS = {
@@ -58,7 +58,7 @@ class SlurmOptions(SubmitHostOptions):
 
     def prepare(self, spec: Message) -> Message:
         refuse_options(spec, _REFUSALS)
-        if "timeout" in spec and spec.get("on_timeout") != "hold" and "time" in spec.get("engine", ()):
+        if ends_at_timeout(spec) and "time" in spec.get("engine", ()):
             raise Unsupported("engine", "--timeout sets Slurm's time limit already; leave one of them out")
         return super().prepare(spec)
 
