@@ -31,9 +31,9 @@ def sh(request):
 
 @pytest.fixture(params=[False, True], ids=["direct", "relayed"])
 def run(request, sh, tmp_path):
-    """Gives the job's result and its stdout. `meanwhile` gets the wrapper's process."""
+    """Gives the job's result and its stdout. `meanwhile` gets the wrapper; `cause` is the engine's."""
 
-    def run_job(command, environment=None, meanwhile=None, **spec):
+    def run_job(command, environment=None, meanwhile=None, cause=None, **spec):
         context = {"folder": str(tmp_path), "umask": 0o027, "environment": environment or {}}
         launch = Launch("hub-1-1", "", {"command": command, "stdout": "out", **spec}, 1, context, None, None)
         layout = layout_of(launch, {"root": str(tmp_path), "home": str(tmp_path)})
@@ -46,9 +46,8 @@ def run(request, sh, tmp_path):
         status = process.wait()
         record = Record.parse((tmp_path / "0.record").read_text())
         assert status == record.status
-        return record.result(Report("", "ended"), layout, launch.spec), os.fsdecode(
-            (tmp_path / "out").read_bytes()
-        )
+        result = record.result(Report("", "ended", cause=cause), layout, launch.spec)
+        return result, os.fsdecode((tmp_path / "out").read_bytes())
 
     return run_job
 
@@ -68,6 +67,12 @@ def test_signals_exit_codes_and_failed_launches_are_told_apart(run):
         (None, None, "SIGKILL"),
         *[("launch", None, None)] * 3,
     ]
+
+
+def test_only_real_signals_are_reported_and_by_the_names_that_agents_use(run):
+    assert run(f"kill -{signal.SIGRTMIN + 1} $$")[0].signal == "SIGRTMIN+1"
+    result, _ = run("exit 255", cause="timeout")
+    assert (result.cause, result.exit_code, result.signal) == ("timeout", 255, None)
 
 
 def test_every_byte_arrives_in_arguments_and_variables(run):

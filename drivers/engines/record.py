@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.agent.layout import AttemptLayout
+from jobdeck.drivers.agent.supervision import signal_name
 from jobdeck.drivers.engines.wrapper import inputs_of, outputs_of
 from jobdeck.drivers.model import Report
 
@@ -16,10 +17,6 @@ _ENTRY = re.compile(
     r"@(start \d+ \S+|exit \d+ \d+|(input|output) \d+ \d+|offset std(out|err) \d+"
     r"|failed (folder|stdin|stdout|stderr|program|input \d+))"
 )
-
-
-def signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
 
 
 @dataclass
@@ -81,7 +78,7 @@ class Record:
             cause = "input" if self.failure[0] in ("input", "stdin") else "launch"
             return report._replace(cause=cause, reason=self._why_not_started(layout, inputs))
         shell_remarks = [line for line in self.remarks if "error:" not in line]
-        if self.status > 128 and (shell_remarks or report.cause):
+        if 0 < self.status - 128 < signal.NSIG and (shell_remarks or report.cause):
             details["core_dumped"] = any("core dumped" in line for line in shell_remarks)
             return report._replace(signal=signal_name(self.status - 128))
         missing = [path for path, size in details.get("outputs", {}).items() if size is None]

@@ -7,8 +7,8 @@ import os
 from dataclasses import dataclass
 
 from jobdeck.drivers.agent.frames import Message
+from jobdeck.drivers.agent.supervision import signal_name
 from jobdeck.drivers.engines.backend import Totals
-from jobdeck.drivers.engines.record import signal_name
 from jobdeck.drivers.htcondor.submit_file import TAG
 from jobdeck.drivers.model import Outsider, Report
 from jobdeck.drivers.protocol import LinkDown

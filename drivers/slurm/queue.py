@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from jobdeck.drivers.agent.frames import Message
-from jobdeck.drivers.engines.record import signal_name
+from jobdeck.drivers.agent.supervision import signal_name
 from jobdeck.drivers.model import Outsider, Report
 from jobdeck.drivers.slurm.reasons import in_plain_words
 
