@@ -1,10 +1,17 @@
 """A hyperflow pool, with real executors and Redis, and the test in the engine's place."""
 
+import asyncio
 import signal
+from collections import Counter
+from unittest.mock import AsyncMock, Mock
 
 import psutil
 import pytest
 
+from jobdeck.drivers.hyperflow import workflow
+from jobdeck.drivers.hyperflow.options import HyperflowOptions
+from jobdeck.drivers.hyperflow.tracking import Tracked
+from jobdeck.drivers.protocol import PoolContext
 from tests.harness import eventually, is_alive, numbers_in
 from tests.servers.hyperflow import Site
 
@@ -121,6 +128,36 @@ def test_watching_costs_the_same_however_many_tasks_and_keys_wait(deck, site):
         sum(each["calls"] for name, each in calls.items() if name != "cmdstat_info")
         < 50 * calls["cmdstat_time"]["calls"]
     )
+
+
+async def test_a_large_workflow_is_worked_through_in_turns(site, monkeypatch):
+    site.fire(site.declare(*["true"] * 1200)[0])
+    loop, turn, work = asyncio.get_running_loop(), 0, Counter()
+
+    def next_turn():
+        nonlocal turn
+        turn += 1
+        loop.call_soon(next_turn)
+
+    def count_calls(owner, name):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: work.update([(name, turn)]) or real(*given))
+
+    steps = ((workflow, "_process"), (workflow.Workflow, "_note_status"), (Tracked, "report"))
+    for step in steps:
+        count_calls(*step)
+    hub, told = Mock(underway=lambda _: []), {}
+    hub.adopt = AsyncMock(side_effect=lambda _, new, __: [f"hub-{n}-1" for n in range(len(new))])
+    hub.attempts_changed = lambda _, reports: told.update((each.token, each.reason) for each in reports)
+    options = HyperflowOptions(driver="hyperflow", url=site.url)
+    driver = asyncio.create_task(options.create(PoolContext("flows", "hub", site.folder, hub)).run())
+    next_turn()
+    while len(told) < 1200 and not driver.done():
+        await asyncio.sleep(0.01)
+    driver.cancel()
+    await asyncio.wait([driver])
+    assert Counter(told.values())["waiting for its inputs"] == 1199
+    assert {name for name, _ in work} == {name for _, name in steps} and max(work.values()) <= 500
 
 
 def test_nonsense_in_redis_does_not_stop_the_pool(deck, site):

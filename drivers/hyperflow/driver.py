@@ -15,6 +15,7 @@ from jobdeck.drivers.hyperflow.keys import TaskKeys
 from jobdeck.drivers.hyperflow.links import ExecutorSession, Links
 from jobdeck.drivers.hyperflow.observer import Observer
 from jobdeck.drivers.hyperflow.options import HyperflowOptions
+from jobdeck.drivers.hyperflow.pacing import in_turns
 from jobdeck.drivers.hyperflow.tracking import Tracked
 from jobdeck.drivers.hyperflow.workflow import Process, Workflow
 from jobdeck.drivers.model import Launch, Order, Outsider, Report
@@ -34,7 +35,6 @@ from jobdeck.drivers.redis.mailbox import RedisLost
 
 _SHORTEST_PAUSE = 0.05
 _JOIN_SECONDS = 10.0  # an executor dials only once its task has lasted a moment
-_REPORTS_AT_ONCE = 500
 _PULSE_SECONDS = 1.0
 _ENGINE_SLOTS = 2**31  # the engine has its own limits, and a retry must not wait behind its queue
 _NO_FILES = "a hyperflow pool moves and removes no files"
@@ -91,9 +91,8 @@ class HyperflowDriver:
             await self._tell(reports)
 
     async def _tell(self, reports: list[Report]) -> None:
-        for start in range(0, len(reports), _REPORTS_AT_ONCE):
-            self._listener.attempts_changed(self._node, reports[start : start + _REPORTS_AT_ONCE])
-            await asyncio.sleep(0)
+        async for some in in_turns(reports):
+            self._listener.attempts_changed(self._node, list(some))
 
     def _track(self, task: str, token: str) -> Tracked:
         self._tracked[task], self._tasks[token] = Tracked(task, token), task
@@ -113,12 +112,13 @@ class HyperflowDriver:
     async def _news(self, asked: list[Tracked]) -> list[Report]:
         pool = self._links.pool()
         news = {}
-        for tracked in asked:
-            found = self._observer.find(tracked.task)
-            report = tracked.report(found[1], pool) if found else tracked.vanished()
-            if tracked.is_news(report):
-                news[tracked.task] = tracked.told = report
-                self._steer(tracked.task)
+        async for some in in_turns(asked):
+            for tracked in some:
+                found = self._observer.find(tracked.task)
+                report = tracked.report(found[1], pool) if found else tracked.vanished()
+                if tracked.is_news(report):
+                    news[tracked.task] = tracked.told = report
+                    self._steer(tracked.task)
         ended = [task for task, report in news.items() if report.phase == "ended" and report.host and pool]
         keepsakes = await self._observer.ask([("GET", TaskKeys(task).keepsake) for task in ended], raw=True)
         for task, sealed in zip(ended, keepsakes, strict=True):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -11,11 +10,12 @@ from redis.exceptions import ResponseError
 
 from jobdeck.drivers.hyperflow.keys import ALL_JOBS, TaskKeys
 from jobdeck.drivers.hyperflow.options import HyperflowOptions
+from jobdeck.drivers.hyperflow.pacing import in_turns
 from jobdeck.drivers.hyperflow.workflow import Process, Workflow
 from jobdeck.drivers.redis.mailbox import Command, Mailbox, RedisLost
 
 _PATIENCE_SECONDS = 15.0
-_COMMANDS_AT_ONCE = 1000
+_MOST_NEW_WORKFLOWS = 1000
 _SCAN_PAGE = 1000
 _SCAN_PAGES_AT_ONCE = 10
 _SCAN_SECONDS = 30.0  # after a change, in which a job message may yet appear
@@ -42,13 +42,11 @@ class Observer:
     async def ask(self, commands: Sequence[Command], raw: bool = False) -> list[Any]:
         self._mailbox = self._mailbox or Mailbox(self._options, "", "", _PATIENCE_SECONDS)
         replies: list[Any] = []
-        for start in range(0, len(commands), _COMMANDS_AT_ONCE):
-            replies += await self._mailbox.query(commands[start : start + _COMMANDS_AT_ONCE])
-            await asyncio.sleep(0)
-        for index, reply in enumerate(replies):
-            if isinstance(reply, ResponseError) and not str(reply).startswith("WRONGTYPE"):
-                raise RedisLost(f"{self._options.server} answered: {reply}")
-            replies[index] = None if isinstance(reply, ResponseError) else reply if raw else _text(reply)
+        async for some in in_turns(commands):
+            for reply in await self._mailbox.query(some):
+                if isinstance(reply, ResponseError) and not str(reply).startswith("WRONGTYPE"):
+                    raise RedisLost(f"{self._options.server} answered: {reply}")
+                replies.append(None if isinstance(reply, ResponseError) else reply if raw else _text(reply))
         return replies
 
     def find(self, task: str) -> tuple[Workflow, Process] | None:
@@ -105,7 +103,7 @@ class Observer:
             first = newest - self._options.history + 1
         elif gone or newest < self._newest or (self._last_witness and not last_is_there):
             first, self._last_witness = newest - max(1, self._options.history) + 1, None
-        for number in range(max(1, first, newest - _COMMANDS_AT_ONCE), newest + 1):
+        for number in range(max(1, first, newest - _MOST_NEW_WORKFLOWS), newest + 1):
             self.workflows.setdefault(number, Workflow(number, self.ask))
         self._newest = newest
 

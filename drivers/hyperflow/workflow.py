@@ -15,6 +15,7 @@ from typing import Any
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.hyperflow.keys import TaskKeys, records_key
 from jobdeck.drivers.hyperflow.message import Task
+from jobdeck.drivers.hyperflow.pacing import in_turns
 from jobdeck.drivers.hyperflow.records import parse_record
 from jobdeck.drivers.redis.mailbox import Command
 
@@ -74,22 +75,25 @@ class Workflow:
         status, count = await self._ask([("HGET", prefix, "status"), ("ZCARD", f"{prefix}:tasks")])
         if status in (None, "waiting") or not count:
             return False
-        keys = [f"{prefix}:task:{number}" for number in range(1, count + 1)]
-        rows = await self._ask([("HMGET", key, "name", "fun", "config", "wfname") for key in keys])
-        ins, outs = [
-            await self._ask([("ZRANGE", f"{key}:{side}", 0, -1) for key in keys]) for side in ("ins", "outs")
-        ]
-        rows = [row or [None] * 4 for row in rows]
-        processes = [_process(number, *row[:3]) for number, row in enumerate(rows, 1)]
-        sources = {
-            signal: each for each, signals in zip(processes, outs, strict=True) for signal in signals or ()
-        }
-        for process, signals in zip(processes, ins, strict=True):
-            before = {sources[signal] for signal in signals or () if signal in sources}
-            for source in before:
-                source.successors.append(process)
-            if not before:
-                self._watched[process] = None
+        rows: list[Any] = []
+        processes: list[Process] = []
+        sources: dict[str, Process] = {}  # by signal
+        async for numbers in in_turns(range(1, count + 1)):
+            keys = [f"{prefix}:task:{number}" for number in numbers]
+            about = await self._ask([("HMGET", key, "name", "fun", "config", "wfname") for key in keys])
+            outs = await self._ask([("ZRANGE", f"{key}:outs", 0, -1) for key in keys])
+            for number, row, signals in zip(numbers, about, outs, strict=True):
+                rows.append(row or [None] * 4)
+                processes.append(_process(number, *rows[-1][:3]))
+                sources.update(dict.fromkeys(signals or (), processes[-1]))
+        async for some in in_turns(processes):
+            ins = await self._ask([("ZRANGE", f"{prefix}:task:{each.number}:ins", 0, -1) for each in some])
+            for process, signals in zip(some, ins, strict=True):
+                before = {sources[signal] for signal in signals or () if signal in sources}
+                for source in before:
+                    source.successors.append(process)
+                if not before:
+                    self._watched[process] = None
         self.processes = {process.number: process for process in processes}
         self.name = rows[0][3] if rows[0][3] not in (None, "", "undefined") else self.name
         self._unfinished.extend(processes)
@@ -113,15 +117,21 @@ class Workflow:
                 return
 
     async def refresh(self) -> list[Process]:
-        """Looks at a bounded number of processes, and returns them."""
+        """Looks at the processes that are urgent and at a bounded number of others, and returns them."""
         due = self._due()
+        async for some in in_turns(due):
+            await self._look_at(some)
+        self._urgent.difference_update(due)
+        return due
+
+    async def _look_at(self, processes: Sequence[Process]) -> None:
         reads: list[Command] = [("TIME",)]
-        for process in due:  # the status first: a report is in Redis before the engine calls it finished
+        for process in processes:  # the status first: a report is in Redis before its task is finished
             reads.append(("HGET", f"wf:{self.number}:task:{process.number}", "status"))
             reads.append(("HGETALL", records_key(self.number, process.number)))
         (seconds, microseconds), *replies = await self._ask(reads)
         clock_offset = time.time() - int(seconds) - int(microseconds) / 1e6
-        for process, status, pairs in zip(due, replies[::2], replies[1::2], strict=True):
+        for process, status, pairs in zip(processes, replies[::2], replies[1::2], strict=True):
             self._note_status(process, status or "waiting")
             records = zip((pairs or ())[::2], (pairs or ())[1::2], strict=True)
             process.records = {
@@ -129,10 +139,8 @@ class Workflow:
             }
         if self.engine:
             await self._look_for_codes(
-                [each for each in due if each.has_executor and each.status != "waiting"]
+                [each for each in processes if each.has_executor and each.status != "waiting"]
             )
-        self._urgent.difference_update(due)
-        return due
 
     def _due(self) -> list[Process]:
         turn = list(islice(self._watched, _MOST_AT_ONCE))
