@@ -1,6 +1,7 @@
 """What an ECS pool refuses, what it asks of RunTask, and what it makes of a stopped task."""
 
 import dataclasses
+import re
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -91,8 +92,9 @@ def test_a_pool_without_boto3_says_how_to_install_it(deck):
     deck.environment["PYTHONPATH"] = str(deck.folder)
     assert subprocess.run([sys.executable, "-c", "import boto3"], env=deck.environment).returncode
     deck.configure(pools={"main": pool_at(NOWHERE)})
-    assert "pip install 'jobdeck[ecs]'" in deck.cli("run", "--", "true", code=2).stderr
-    assert "pip install 'jobdeck[ecs]'" in deck.node_reaches("main", "unreachable")["reason"]
+    fix = rf"{re.escape(sys.prefix)}/bin/python\S* -m pip install 'jobdeck\[ecs\]'"
+    assert re.search(fix, deck.cli("run", "--", "true", code=2).stderr)
+    assert re.search(fix, deck.node_reaches("main", "unreachable")["reason"])
 
 
 @pytest.mark.parametrize(

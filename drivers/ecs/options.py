@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Annotated, Literal
@@ -13,7 +14,9 @@ from jobdeck.drivers.engines.options import EngineOptions, refuse_options
 from jobdeck.drivers.model import Duration, Positive, parse_url
 from jobdeck.drivers.protocol import Driver, PoolContext, Unsupported
 
-NEEDS_BOTO3 = "an ECS pool needs boto3; run `pip install 'jobdeck[ecs]'`, then `jobdeck hub stop`"
+NEEDS_BOTO3 = (
+    f"an ECS pool needs boto3; run `{sys.executable} -m pip install 'jobdeck[ecs]'`, then `jobdeck hub stop`"
+)
 _CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _NO_CORES = "ECS cannot tie a task to cores; reserve some with --cpus"
 _NO_CHOICE = "ECS chooses the instance; steer it with --engine placementConstraints=JSON"

@@ -95,7 +95,8 @@ def _handle_all(
             try:
                 from jobdeck.drivers.hyperflow.tracing import traced
             except ImportError:
-                say(settings, "warn", "nothing is traced; run: pip install 'jobdeck[tracing]'")
+                fix = f"{sys.executable} -m pip install 'jobdeck[tracing]'"
+                say(settings, "warn", f"nothing is traced; run: {fix}")
             else:
                 perform = stack.enter_context(traced(settings, handle))
         return [perform(task) for task in tasks]
