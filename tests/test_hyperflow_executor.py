@@ -14,6 +14,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from tests.harness import eventually, is_alive, numbers_in
 from tests.servers.hyperflow import EXECUTOR, Site
+from tests.servers.redis import make_certificate
 
 GATED = "echo $$ >> started; until [ -e gate ]; do sleep 0.02; done"
 FAMILY = "(setsid env -i sleep 600 & echo $! >> pids); sleep 600 & echo $! $$ >> pids; wait"
@@ -296,6 +297,17 @@ def test_the_login_that_the_engine_drops_comes_from_its_environment(tmp_path):
         task = site.send("true")
         assert "answered: NOAUTH" in site.finish(site.start(task), 1)
         assert site.execute(task, env={"REDIS_URL": site.url.replace("//", "//:s3cret@")}) == [0]
+
+
+def test_tls_comes_from_the_environment_too_and_is_verified(tmp_path):
+    certificate, key = make_certificate(tmp_path / "server")
+    settings = (f"tls-cert-file {certificate}", f"tls-key-file {key}", "tls-auth-clients no")
+    with Site(tmp_path, *settings, tls=True) as site:
+        task = site.send("true")
+        argv = [EXECUTOR, task, site.url.replace("rediss", "redis")]
+        assert "certificate verify failed" in site.finish(site.spawn(argv), 1)
+        site.finish(site.spawn(argv, env={"SSL_CERT_FILE": str(certificate)}))
+        assert site.codes(task) == [0]
 
 
 def test_nethogs_runs_beside_the_job(site):

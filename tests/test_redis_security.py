@@ -1,8 +1,6 @@
 """Logins, TLS, the secret, and what access to Redis alone can and cannot do."""
 
 import codecs
-import datetime
-import ipaddress
 import os
 import re
 import socket
@@ -11,14 +9,11 @@ import sys
 from contextlib import closing
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from jobdeck.drivers.redis.address import Address
 from tests.harness import ROOT, eventually, kill_outright
 from tests.rigs.redis import Relay, Rig, write_secret
-from tests.servers.redis import RedisServer
+from tests.servers.redis import RedisServer, make_certificate
 from tests.test_redis import trouble
 
 PASSWORD = "hunter2/@:x"
@@ -94,26 +89,6 @@ def test_mended_password_file_needs_no_restart(deck, secret):
         check_refusal(deck, start_pool(deck, secret, server.url, password_file=password), "refused the login")
         password.write_text(PASSWORD)
         eventually(lambda: trouble(deck) == "")
-
-
-def make_certificate(path, address="127.0.0.1"):
-    """Self-signed, so it is its own CA. Returns the paths of it and of its key."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, path.name)])
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(
-            name, name, key.public_key(), x509.random_serial_number(), now - day, now + day
-        )
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    pem, paths = serialization.Encoding.PEM, (path.with_suffix(".crt"), path.with_suffix(".pem"))
-    paths[0].write_bytes(certificate.public_bytes(pem))
-    paths[1].write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    return paths
 
 
 def tls_server(deck, address="127.0.0.1"):

@@ -52,12 +52,12 @@ def original(name):
 class Site(contextlib.ExitStack):
     """A Redis and a work folder, with executors and engines that end with it."""
 
-    def __init__(self, folder, *settings):
+    def __init__(self, folder, *settings, tls=False):
         super().__init__()
         self.folder = Path(folder)
         self.work = self.folder / "flow"
         self.work.mkdir(parents=True)
-        self.server = self.enter_context(RedisServer(self.folder / "redis", *settings))
+        self.server = self.enter_context(RedisServer(self.folder / "redis", *settings, tls=tls))
         self.redis = self.server.admin
         self.url = self.server.url
         inherited = {

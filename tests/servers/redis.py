@@ -1,5 +1,7 @@
 """A real redis-server on loopback, with all its files in one folder."""
 
+import datetime
+import ipaddress
 import os
 import socket
 import subprocess
@@ -7,9 +9,32 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 import redis
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.harness import eventually
 from tests.servers.provide import program
+
+
+def make_certificate(path, address="127.0.0.1"):
+    """Self-signed, so it is its own CA. Returns the paths of it and of its key."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, path.name)])
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    certificate = (
+        x509.CertificateBuilder(
+            name, name, key.public_key(), x509.random_serial_number(), now - day, now + day
+        )
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, paths = serialization.Encoding.PEM, (path.with_suffix(".crt"), path.with_suffix(".pem"))
+    paths[0].write_bytes(certificate.public_bytes(pem))
+    paths[1].write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    return paths
 
 
 class RedisServer(AbstractContextManager):
