@@ -38,7 +38,7 @@ pools:
   #~ hpc: {driver: slurm, host: login1, partition: main}
   #~ grid: {driver: htcondor, host: submit1}
 
-  # Needs the extra `ecs`. See docs/ecs.md.
+  # Needs jobdeck installed as '.[ecs]'. See docs/ecs.md.
   #~ cloud:
   #~   driver: ecs
   #~   region: eu-west-1
