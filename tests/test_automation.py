@@ -138,6 +138,18 @@ def test_prune_removes_only_what_is_jobdecks_own(deck):
     assert deck.run("true") == running + 1
 
 
+def test_pruning_follows_no_link_that_a_job_made(deck):
+    deck.configure(pools={"here": {"driver": "local", "shared_filesystem": False}})
+    precious = deck.work / "precious"
+    (precious / "data").mkdir(parents=True)
+    for script in ('mkdir -p a/b; ln -s "$0" a/b/link', 'rmdir "$PWD"; ln -s "$0" "$PWD"'):
+        deck.cli("run", "--wait", "--", "sh", "-c", script, precious)
+    workdir = deck.job(1)["workdir"]
+    deck.cli("prune", "1", "--files")
+    assert "Not a directory" in deck.cli("prune", "2", "--files", code=1).stdout
+    assert (precious / "data").exists() and not os.path.exists(workdir)
+
+
 def test_pruning_a_failure_does_not_let_its_dependants_run(deck):
     deck.cli("run", "--wait", "--array", "1-2", "--shell", "[ -e mended ]", code=1)
     after = deck.run("--after", "1-2", "true")

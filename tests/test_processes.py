@@ -9,6 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from jobdeck.drivers.agent import questions, tree
+from jobdeck.drivers.agent.frames import FrameReader
 from tests.harness import eventually, is_alive, kill_outright, numbers_in
 
 pytestmark = pytest.mark.usefixtures("roomy")
@@ -56,6 +58,32 @@ def test_a_job_control_shell_does_not_notice_a_freeze(deck):
     (deck.work / "gate").touch()
     deck.finish(job)
     assert deck.output(job) == "status 0\n"
+
+
+def test_the_kernels_lists_of_children_give_the_same_tree_as_a_full_scan(deck):
+    from_a_thread = "threading.Thread(target=os.system, args=['sleep 1000; true']).start()"
+    many = "for i in $(seq 700); do sleep 1000 & done"  # their pids take more than one read
+    job = deck.shell(f'{many}; {sys.executable} -c "import os, threading; {from_a_thread}"; true')
+    main = deck.processes(job, 704)[0]["pid"]
+
+    def pids(processes):
+        return [{process.pid for process in each} for each in tree.generations([main], processes)]
+
+    assert pids(None) == pids(tree.all_processes())
+    assert [len(generation) for generation in pids(None)] == [701, 1, 1]
+
+
+def test_a_large_removal_lets_other_questions_pass(tmp_path, monkeypatch):
+    monkeypatch.setattr(questions, "_SLICE_SECONDS", 0)
+    (tmp_path / "top/a/b").mkdir(parents=True)
+    frames = []
+    asked = questions.Questions(None, frames.append)
+    asked.ask({"id": 1, "what": "remove", "files": [], "folders": [str(tmp_path / "top")]})
+    asked.ask({"id": 2, "what": "read", "path": os.devnull, "start": 0, "offset": 0, "size": 1})
+    while asked.unfinished:
+        asked.go_on()
+    assert [answer["id"] for answer in FrameReader().feed(b"".join(frames))] == [2, 1]
+    assert not list(tmp_path.glob("top"))
 
 
 def test_release_continues_only_what_hold_stopped(deck):

@@ -58,7 +58,7 @@ class FrameReader:
             if not isinstance(message, dict):
                 raise FrameError("a frame does not hold a JSON object")
             if blob_size:
-                message["blob"] = bytes(buffer[text_end : text_end + blob_size])
+                message["blob"] = bytes(memoryview(buffer)[text_end : text_end + blob_size])
             del buffer[: text_end + blob_size]
             messages.append(message)
         return messages

@@ -1,23 +1,24 @@
-"""Answers what the hub asks on an operator's behalf. Each answer is small, so none delays a kill."""
+"""Answers what the hub asks on an operator's behalf. Long work goes in slices, so that none delays a kill."""
 
 from __future__ import annotations
 
 import os
-import shutil
 import stat
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from signal import Signals
 
 from . import tree
 from .attempts import Attempts
 from .checkup import checkup
-from .frames import Message
+from .frames import Message, pack
 from .recording import Recording
 from .transfer import Sink, Source, explain
 from .users import acting_as, other_user
 
 MAX_READ = 256 * 1024
+_SLICE_SECONDS = 0.01
 
 
 def read_part(path: str, start: int, offset: int, size: int) -> Message:
@@ -40,24 +41,59 @@ def read_part(path: str, start: int, offset: int, size: int) -> Message:
         os.close(descriptor)
 
 
+def _remove_tree(top: str) -> Iterator[None]:
+    """By descriptor, so that a link leads nowhere, even one that is made meanwhile."""
+    for place, folders, files, descriptor in os.fwalk(top, topdown=False):
+        for name in (*files, *folders):
+            try:
+                is_folder = stat.S_ISDIR(os.lstat(name, dir_fd=descriptor).st_mode)
+                (os.rmdir if is_folder else os.unlink)(name, dir_fd=descriptor)
+            except OSError as error:
+                error.filename = f"{place}/{name}"
+                raise
+            yield
+    os.rmdir(top)
+
+
 class Questions:
     """Each method answers the question of its name. Raw bytes go under `blob`, both ways."""
 
-    def __init__(self, attempts: Attempts) -> None:
+    def __init__(self, attempts: Attempts, send: Callable[[bytes], None]) -> None:
+        self.unfinished: list[tuple[Message, Generator[None, None, Message]]] = []
         self._attempts = attempts
+        self._send = send
         self._transfers: dict[str, Source | Sink] = {}
 
-    def answer(self, question: Message) -> tuple[Message, bytes]:
+    def ask(self, question: Message) -> None:
+        self._work_on(question, self._steps(question))
+
+    def go_on(self) -> None:
+        self._work_on(*self.unfinished.pop(0))
+
+    def _steps(self, question: Message) -> Generator[None, None, Message]:
         handler: Callable[..., Message] | None = getattr(self, f"_{question['what']}", None)
         if handler is None:
-            return {"error": f"this node's jobdeck is too old for {question['what']!r}"}, b""
+            return {"error": f"this node's jobdeck is too old for {question['what']!r}"}
         arguments = {key: value for key, value in question.items() if key not in ("op", "id", "what", "user")}
+        answer = handler(**arguments)
+        return (yield from answer) if isinstance(answer, Generator) else answer
+
+    def _work_on(self, question: Message, steps: Generator[None, None, Message]) -> None:
+        until = time.monotonic() + _SLICE_SECONDS
         try:
             with acting_as(other_user(question.get("user"))):
-                answer = handler(**arguments)
+                next(steps)
+                while time.monotonic() < until:
+                    next(steps)
+        except StopIteration as end:
+            answer = end.value
         except OSError as error:
-            return {"error": explain(error)}, b""
-        return answer, answer.pop("blob", b"")
+            answer = {"error": explain(error)}
+        else:
+            self.unfinished.append((question, steps))
+            return
+        blob = answer.pop("blob", b"")
+        self._send(pack({"op": "answer", "id": question["id"], **answer}, blob))
 
     _read = staticmethod(read_part)
 
@@ -103,17 +139,19 @@ class Questions:
             end.close()
         return {}
 
-    def abandon_transfers(self) -> None:
+    def abandon(self) -> None:
+        self.unfinished.clear()
         for transfer in list(self._transfers):
             self._end_transfer(transfer)
 
-    def _remove(self, files: list[str], folders: list[str]) -> Message:
+    def _remove(self, files: list[str], folders: list[str]) -> Generator[None, None, Message]:
         for path in files:
             with suppress(FileNotFoundError):
                 os.unlink(path)
-        for path in folders:
+            yield
+        for folder in folders:
             with suppress(FileNotFoundError):
-                shutil.rmtree(path)
+                yield from _remove_tree(folder)
         return {}
 
     def _checkup(self, root: str, visible: str) -> Message:

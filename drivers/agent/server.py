@@ -39,7 +39,7 @@ class Agent:
         self._poll.register(listener, select.EPOLLIN)
         self._keepers: dict[int, KeeperHandle] = {}
         self._attempts = Attempts(spool, self._watch_keeper)
-        self._questions = Questions(self._attempts)
+        self._questions = Questions(self._attempts, self._send)
         self._hub: Peer | None = None
         self._site: Message | None = None  # known once the hub has said hello
         self._recipes: dict[str, Message] = {}
@@ -52,13 +52,13 @@ class Agent:
         self._quitting = False
 
     def serve(self) -> None:
-        attempts = self._attempts
+        attempts, questions = self._attempts, self._questions
         attempts.recover()
         tick_at = time.monotonic() + _TICK_SECONDS
         while not self._quitting:
             due = min(tick_at, self._flush_at, attempts.leases[0].expires if attempts.leases else math.inf)
             timeout = 0.02 if attempts.orphaned else max(0.0, due - time.monotonic())
-            for descriptor, _ in self._poll.poll(timeout):
+            for descriptor, _ in self._poll.poll(0 if questions.unfinished else timeout):
                 if descriptor in self._keepers:
                     self._hear_keeper(self._keepers[descriptor])
                 elif self._hub and descriptor == self._hub.fd:
@@ -66,6 +66,8 @@ class Agent:
                 elif descriptor == self._listener.fileno():
                     self._accept()
                     break  # descriptors have changed hands
+            if questions.unfinished:
+                questions.go_on()
             if attempts.orphaned:
                 attempts.end_orphans()
             attempts.start_what_fits()
@@ -112,7 +114,7 @@ class Agent:
         self._blocked = False
         self._attempts.leases.clear()
         self._recipes = {}
-        self._questions.abandon_transfers()
+        self._questions.abandon()
 
     def _send(self, frame: bytes = b"") -> None:
         if self._hub:
@@ -139,8 +141,7 @@ class Agent:
             elif op == "acknowledge":
                 self._attempts.acknowledge(message["tokens"])
             elif op == "ask":
-                answer, blob = self._questions.answer(message)
-                self._send(pack({"op": "answer", "id": message["id"], **answer}, blob))
+                self._questions.ask(message)
             elif op == "quit":
                 self._quitting = not self._attempts.live
 

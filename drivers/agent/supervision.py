@@ -168,7 +168,7 @@ class Supervision:
         if self._launch.container and self.pid:
             obstacle = self._launch.container.pause()
         else:
-            self._stopped, refused = tree.freeze(os.getpid())
+            _, self._stopped, refused = tree.freeze(os.getpid())
             obstacle = f"not permitted to stop {tree.describe(refused)}" if refused else None
         if obstacle:
             tree.thaw(self._stopped)
@@ -200,8 +200,7 @@ class Supervision:
                 return
             if grace and not (self._launch.container and self._launch.container.terminate()):
                 # Frozen first, so that no child forked during the scan misses the signal.
-                tree.freeze(os.getpid())
-                processes = tree.descendants(os.getpid())
+                processes = tree.freeze(os.getpid()).everyone
                 tree.send(processes, signal.SIGTERM)
                 tree.send(reversed(processes), signal.SIGCONT)
         if not grace:

@@ -6,7 +6,7 @@ import ctypes
 import os
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 # A process in D runs no code of its own before it meets the signal, and may stay there for long.
 _AT_REST = "TtZXD"
 _SETTLE_SECONDS = 2.0
+_PART = 2048  # well under a page, so that a shorter read from /proc is the last
+_KERNEL_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
 class Process(NamedTuple):
@@ -49,14 +51,23 @@ def become_subreaper(name: str) -> None:
     prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
-def read_process(pid: int) -> Process | None:
+def _read(path: str) -> bytes:
+    """Empty once the process is gone."""
     try:
-        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY)
         try:
-            line = os.read(descriptor, 2048)
+            parts = [os.read(descriptor, _PART)]
+            while len(parts[-1]) == _PART:
+                parts.append(os.read(descriptor, _PART))
+            return b"".join(parts)
         finally:
             os.close(descriptor)
     except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""
+
+
+def read_process(pid: int) -> Process | None:
+    if not (line := _read(f"/proc/{pid}/stat")):
         return None
     head, _, tail = line.rpartition(b") ")
     fields = tail.split(maxsplit=22)
@@ -101,17 +112,35 @@ def age(process: Process) -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME) - process.start / _TICKS
 
 
+def _listed_children(parent: Process) -> list[Process]:
+    folder = f"/proc/{parent.pid}/task"
+    try:
+        threads = os.listdir(folder) if parent.threads > 1 else [str(parent.pid)]
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return []
+    pids = {int(pid) for thread in threads for pid in _read(f"{folder}/{thread}/children").split()}
+    return [child for child in map(read_process, sorted(pids)) if child and child.ppid == parent.pid]
+
+
 def generations(roots: Iterable[int], processes: list[Process] | None = None) -> list[list[Process]]:
-    """The living descendants of `roots`: children, then grandchildren, and so on."""
+    """The living descendants of `roots`: children, then grandchildren, and so on.
+
+    Without the kernel's lists, each of a node's jobs would have to read all of its processes.
+    """
+    if processes is None and _KERNEL_LISTS_CHILDREN:
+        return _walk([root for root in map(read_process, roots) if root], _listed_children)
+    processes = all_processes() if processes is None else processes
     children: dict[int, list[Process]] = {}
-    for process in all_processes() if processes is None else processes:
+    for process in processes:
         children.setdefault(process.ppid, []).append(process)
+    wanted = set(roots)
+    return _walk([each for each in processes if each.pid in wanted], lambda each: children.pop(each.pid, []))
+
+
+def _walk(parents: list[Process], children_of: Callable[[Process], list[Process]]) -> list[list[Process]]:
     found = []
-    parents = list(roots)
-    while parents:
-        generation = [child for parent in parents for child in children.pop(parent, ())]
-        found.append([process for process in generation if not process.dead])
-        parents = [process.pid for process in generation]
+    while parents := [child for parent in parents for child in children_of(parent)]:
+        found.append([process for process in parents if not process.dead])
     return [generation for generation in found if generation]
 
 
@@ -140,18 +169,27 @@ def kill(processes: list[Process], spare_group: int) -> list[Process]:
     return send(processes, signal.SIGKILL)
 
 
-def freeze(root: int) -> tuple[list[Process], list[Process]]:
-    """Returns the processes that this call stopped, parents first, and those that it may not.
+class Frozen(NamedTuple):
+    """Parents come first."""
 
-    Each generation has stopped before the next is signalled. A shell that saw its child stop would
-    run its next line.
+    everyone: list[Process]
+    stopped: list[Process]  # by this call
+    refused: list[Process]
+
+
+def freeze(root: int) -> Frozen:
+    """Each generation has stopped before the next is signalled.
+
+    A shell that saw its child stop would run its next line.
     """
     stopped: list[Process] = []
     refused: list[Process] = []
     seen: set[tuple[int, int]] = set()
     while True:
         seen_before, refused_before = len(seen), len(refused)
+        everyone = []
         for generation in generations([root]):
+            everyone += generation
             new = [process for process in generation if process.identity not in seen]
             seen.update(process.identity for process in new)
             moving = [process for process in new if process.state != "T"]
@@ -162,7 +200,7 @@ def freeze(root: int) -> tuple[list[Process], list[Process]]:
             refused += denied
         # What cannot be stopped may fork for ever.
         if len(seen) == seen_before or len(refused) > refused_before:
-            return stopped, refused
+            return Frozen(everyone, stopped, refused)
 
 
 def _wait_for_rest(processes: list[Process]) -> None:
