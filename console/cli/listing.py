@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 import time
+from operator import itemgetter
 
 from jobdeck.console.cli.call import Call, Parser, checked, warn, with_iso_times
 from jobdeck.console.cli.table import Table, duration, size
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 _PAGE = 2000
+_LISTED = itemgetter("id", "name", "state", "node", "attempt")
 _TREE_KEYS = ("pid", "ppid", "name", "command", "state", "cpu_percent", "memory", "read_bytes", "write_bytes")
 
 
@@ -32,7 +34,7 @@ def _usage(job: Message, now: float) -> list[object]:
 def _why(job: Message) -> str:
     pending = job.get("pending_action") and f"{job['pending_action']} pending"
     outside = job.get("external") and "from outside"
-    return "; ".join(part for part in (outside, pending, job["reason"]) if part)
+    return "; ".join(filter(None, (outside, pending, job["reason"])))
 
 
 def ls_options(parser: Parser) -> None:
@@ -43,15 +45,15 @@ def ls_options(parser: Parser) -> None:
 
 def pages(call: Call, selector: list[str], limit: int | None = None) -> Iterator[list[Message]]:
     after = 0 if limit is None else call.ask("id_before_newest", selector=selector, count=limit)
-    while limit != 0:
-        wanted = _PAGE if limit is None else min(limit, _PAGE)
-        page = call.ask("jobs", selector=selector, after=after, limit=wanted)
-        if page:
-            yield page
-        if len(page) < wanted:
-            return
-        after = page[-1]["id"]
-        limit = limit and limit - wanted
+    left = sys.maxsize if limit is None else limit
+    asked = left and call.client.send("jobs", selector=selector, after=after, limit=min(left, _PAGE))
+    while asked and (page := call.client.result(asked)):
+        left = left - _PAGE if len(page) == _PAGE else 0
+        # The hub works on the next page while this one is printed.
+        asked = left and call.client.send(
+            "jobs", selector=selector, after=page[-1]["id"], limit=min(left, _PAGE)
+        )
+        yield page
 
 
 def ls(call: Call) -> None:
@@ -67,16 +69,7 @@ def ls(call: Call) -> None:
     now = call.client.greeting["now"]
     page = []
     for page in found:
-        table.print(
-            [
-                [
-                    *(job[key] for key in ("id", "name", "state", "node", "attempt")),
-                    *_usage(job, now),
-                    _why(job),
-                ]
-                for job in page
-            ]
-        )
+        table.print([[*_LISTED(job), *_usage(job, now), _why(job)] for job in page])
     if not page and call.args.limit != 0:
         warn("no job matches" if call.args.selector else "no jobs yet; try `jobdeck run -- sleep 10`")
 
@@ -99,7 +92,7 @@ def show(call: Call) -> None:
         ("why", _why(job)),
         ("cause", job["cause"]),
         (
-            "engine",
+            "in engine",
             job["engine"] and ", ".join(f"{key} {value}" for key, value in job["engine"].items() if value),
         ),
         ("batch", job["batch"] and f"{job['batch']}@{job['batch_run']}"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import json
 import re
@@ -20,6 +21,7 @@ _NOT_IN_SCRIPTS = ("script", "console", "watch", "demo", "agent", "hub", "comple
 _REFERENCE = re.compile(r"(--after=)?\$([A-Za-z_]\w*)")
 _COMMENT = re.compile(r"\s*#")
 _SOME_ID = "1"
+_load_once = functools.cache(load_verb)
 
 
 class Line(NamedTuple):
@@ -100,7 +102,7 @@ def _resolved(line: Line, names: dict[str, str]) -> list[str]:
 def _check(script_call: Call, line: Line, names: dict[str, str]) -> None:
     if line.verb in _NOT_IN_SCRIPTS:
         raise JobdeckError(f"{line.verb} cannot be used in a script")
-    parser, perform = load_verb(line.verb)
+    parser, perform = _load_once(line.verb)
     try:
         with redirect_stdout(io.StringIO()):
             call = Call(parser, _resolved(line, names), script_call)
@@ -129,7 +131,7 @@ def _check(script_call: Call, line: Line, names: dict[str, str]) -> None:
 
 
 def _perform(script_call: Call, line: Line, names: dict[str, str]) -> int:
-    parser, perform = load_verb(line.verb)
+    parser, perform = _load_once(line.verb)
     call = Call(parser, _resolved(line, names), script_call)
     if not script_call.args.json:
         code = perform(call) or 0

@@ -42,19 +42,22 @@ class Table:
         self._state_column = self._headings.index("STATE") if coloured and "STATE" in headings else None
 
     def print(self, rows: list[list[object]]) -> None:
-        lines = [["-" if cell is None else printable(str(cell)) for cell in row] for row in rows]
         if self._headings:
-            lines.insert(0, self._headings)
-            self._headings = None
-        for column, cells in enumerate(zip(*lines, strict=True)):
-            self._widths[column] = max(self._widths[column], *map(_width, cells))
-        sys.stdout.write("".join(map(self._format, lines)))
+            rows, self._headings = [[*self._headings], *rows], None
+        columns = (self._aligned(*each) for each in enumerate(zip(*rows, strict=True)))
+        sys.stdout.write("".join(["  ".join(line).rstrip() + "\n" for line in zip(*columns, strict=True)]))
 
-    def _format(self, cells: list[str]) -> str:
-        parts = []
-        for column, cell in enumerate(cells):
-            padding = " " * (self._widths[column] - _width(cell))
-            if column == self._state_column and cell in _STATE_COLOURS:
-                cell = f"\x1b[{_STATE_COLOURS[cell]}m{cell}\x1b[0m"
-            parts.append(padding + cell if self._right[column] else cell + padding)
-        return "  ".join(parts).rstrip() + "\n"
+    def _aligned(self, column: int, values: tuple[object, ...]) -> list[str]:
+        cells = ["-" if value is None else str(value) for value in values]
+        whole = "".join(cells)
+        if not whole.isprintable():
+            cells = list(map(printable, cells))
+        widths = list(map(len if whole.isascii() else _width, cells))
+        widest = self._widths[column] = max(self._widths[column], *widths)
+        if column == self._state_column:
+            cells = [f"\x1b[{_STATE_COLOURS[c]}m{c}\x1b[0m" if c in _STATE_COLOURS else c for c in cells]
+        if self._right[column]:
+            return [" " * (widest - width) + cell for cell, width in zip(cells, widths, strict=True)]
+        if column == len(self._widths) - 1:  # where one very long cell would make every line costly
+            return cells
+        return [cell + " " * (widest - width) for cell, width in zip(cells, widths, strict=True)]

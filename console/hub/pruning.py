@@ -42,16 +42,18 @@ async def prune_ranges(
             elif dry_run:
                 receipt.add(job, "changed", count=count)
         ended = [(job, count) for job, count in chunk if job.state in ENDED and not dry_run]
+        version = hub.changes.version
         obstacles = await _remove_from_nodes(hub, [job for job, _ in ended], files)
         hub.commit()
+        stirred, doomed = hub.changes.version != version, []
         for job, count in ended:
             why = None if force else obstacles.get(job.id)
-            if why is None and [(job, count)] != hub.store.runs(job.id, job.id + count - 1):
+            if why is None and stirred and [(job, count)] != hub.store.runs(job.id, job.id + count - 1):
                 why = "it was retried meanwhile"
             receipt.add(job, "refused" if why else "changed", why, count)
             if why is None:
-                _delete(hub, job, count)
-                pruned.append((job.id, job.id + count - 1))
+                doomed.append((job, count))
+        pruned += _delete(hub, doomed)
     if pruned:
         _delete_what_nothing_uses(hub)
         hub.ledger.log("prune", selectors.format_ranges(selectors.merge(pruned)), actor)
@@ -63,12 +65,12 @@ def _own_paths(hub: Hub, job: Job, files: bool) -> Iterator[tuple[tuple[str, str
     options = hub.store.spec(job.spec).options
     for attempt in hub.store.attempts(job) if job.attempt and "external" not in options else ():
         assert attempt.site
-        site, layout = hub.store.site(attempt.site), hub.store.layout(attempt)
+        site = hub.store.site(attempt.site)
+        unknown = attempt.cause == "lost" or attempt.detail("engine")
         for stream in ("stdout", "stderr"):
-            wrote = attempt.cause == "lost" or attempt.detail("engine") or hub.store.keepsake(attempt, stream)
-            if wrote and stream not in options:
-                yield (site.pool, site.via, None), f"{layout.log_stem}.{stream[3:]}", False
-        if files and layout.fresh_folder:
+            if stream not in options and (unknown or hub.store.keepsake(attempt, stream)):
+                yield (site.pool, site.via, None), f"{hub.store.layout(attempt).log_stem}.{stream[3:]}", False
+        if files and (layout := hub.store.layout(attempt)).fresh_folder:
             yield (site.pool, site.via, options.get("user")), layout.workdir, True
 
 
@@ -95,23 +97,30 @@ async def _remove_from_nodes(hub: Hub, jobs: list[Job], files: bool) -> dict[int
     return obstacles
 
 
-def _delete(hub: Hub, job: Job, count: int) -> None:
-    store, bounds = hub.store, (job.id, job.id + count - 1)
+def _delete(hub: Hub, runs: list[tuple[Job, int]]) -> selectors.Ranges:
+    if not runs:
+        return []
+    store = hub.store
     store.set("pruned", 1)
-    if job.state in UNSUCCESSFUL:  # what runs after it must stay skipped, not find that all else succeeded
-        store.execute(
-            "UPDATE needs SET upstream = NULL WHERE upstream = ? AND last_job >= ? AND first_job <= ?",
-            (job.spec, *bounds),
-        )
-    store.execute("DELETE FROM jobs WHERE id BETWEEN ? AND ?", bounds)
-    for table in ("attempts", "keepsakes", "streams"):
-        store.execute(f"DELETE FROM {table} WHERE job BETWEEN ? AND ?", bounds)
-    # The newest event stays, or its id would be given out again.
-    store.execute(
-        "DELETE FROM events WHERE job BETWEEN ? AND ? AND id < (SELECT max(id) FROM events)", bounds
+    # What runs after a failure must stay skipped, not find that all else succeeded.
+    store.execute_many(
+        "UPDATE needs SET upstream = NULL WHERE upstream = ? AND last_job >= ? AND first_job <= ?",
+        [(job.spec, job.id, job.id + count - 1) for job, count in runs if job.state in UNSUCCESSFUL],
     )
-    store.add_counts(Counter({(store.spec(job.spec).submit, job.state): -count}))
+    ranges = selectors.merge([(job.id, job.id + count - 1) for job, count in runs])
+    store.execute_many("DELETE FROM jobs WHERE id BETWEEN ? AND ?", ranges)
+    for table in ("attempts", "keepsakes", "streams"):
+        store.execute_many(f"DELETE FROM {table} WHERE job BETWEEN ? AND ?", ranges)
+    # The newest event stays, or its id would be given out again.
+    store.execute_many(
+        "DELETE FROM events WHERE job BETWEEN ? AND ? AND id < (SELECT max(id) FROM events)", ranges
+    )
+    counts: Counter[tuple[int, str]] = Counter()
+    for job, count in runs:
+        counts[store.spec(job.spec).submit, job.state] -= count
+    store.add_counts(counts)
     hub.ledger.request_commit()
+    return ranges
 
 
 def _delete_what_nothing_uses(hub: Hub) -> None:

@@ -143,6 +143,8 @@ class Store:
 
     def attempts(self, job: Job) -> list[Job]:
         """Each attempt as the job stood when it ended, and the current one last."""
+        if job.attempt == 1 and job.site and not job.leased:
+            return [job]
         query = f"SELECT {', '.join(_ATTEMPT_COLUMNS)} FROM attempts WHERE job = ? ORDER BY attempt"
         earlier = [
             job._replace(placed=False, pending=None, **dict(zip(_ATTEMPT_COLUMNS, row, strict=True)))
