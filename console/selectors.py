@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import re
 import shlex
+import sys
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -121,6 +122,27 @@ def extend(ranges: Ranges, ids: Iterable[int]) -> Ranges:
         else:
             ranges.append((job, job))
     return ranges
+
+
+def intersect(left: Ranges, right: Ranges) -> Ranges:
+    common = []
+    i = j = 0
+    while i < len(left) and j < len(right):
+        first, last = max(left[i][0], right[j][0]), min(left[i][1], right[j][1])
+        if first <= last:
+            common.append((first, last))
+        i, j = (i + 1, j) if left[i][1] < right[j][1] else (i, j + 1)
+    return common
+
+
+def without(ranges: Ranges, unwanted: Ranges) -> Ranges:
+    edges = [0, *(edge for each in unwanted for edge in each), sys.maxsize]
+    return intersect(ranges, [(edges[n] + 1, edges[n + 1] - 1) for n in range(0, len(edges), 2)])
+
+
+def batch_name(text: str) -> str:
+    """Without the two characters that a selector would misread."""
+    return text.replace("@", "_").replace(",", "_")
 
 
 def contains(ranges: Ranges, job: int) -> bool:

@@ -203,3 +203,19 @@ def test_a_real_workflow_passes_its_files_between_ssh_and_redis_nodes(deck, lab)
         for parent in task["parents"]
     )
     assert all((deck.work / name).stat().st_size for name in made)
+
+
+def test_a_job_may_name_the_batch_but_not_another_one(deck):
+    job = {"command": "true", "hold": True}
+    deck.submit(defaults={"batch": "nightly"}, jobs=[job, dict(job)])
+    assert len(deck.jobs("batch=nightly")) == 2
+    refusal = deck.submit(name="weekly", jobs=[{**job, "batch": "nightly"}], code=2).stderr
+    assert "batch.yaml:5: jobs[0].batch: one file is one batch, and this one is named weekly" in refusal
+    assert "put it at the top" in deck.submit(jobs=[{**job, "max_failures": 1}], code=2).stderr
+
+
+def test_too_many_links_are_refused_before_any_is_made(deck):
+    lines = ["{name: a, command: x}"] * 3200 + ["{name: b, command: x, after: a}"] * 3200
+    (deck.work / "links.yaml").write_text(f"jobs: [{','.join(lines)}]")
+    assert "makes 10,240,000 links" in deck.cli("submit", "links.yaml", code=2).stderr
+    assert deck.jobs() == []

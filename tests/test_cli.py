@@ -31,6 +31,7 @@ def test_follow_needs_no_config_and_passes_on_output_and_code(deck):
     done = deck.cli("run", "--follow", "--shell", "--", "echo out; echo err >&2; exit 42", code=42)
     assert (done.stdout, done.stderr) == ("out\n", "err\n")
     deck.cli("run", "--follow", "--shell", "kill -TERM $$", code=128 + signal.SIGTERM)
+    deck.cli("run", "--follow", "--shell", f"kill -{signal.SIGRTMIN + 1} $$", code=129 + signal.SIGRTMIN)
     deck.cli("run", "--follow", "--cpus", "none", "true", code=125)
     done = deck.cli(
         "run",

@@ -86,3 +86,17 @@ def test_a_service_whose_controller_is_lost_stops_and_says_so(deck, roomy):
     assert "the service stopped, as its controller was lost" in deck.finish(2)["reason"]
     deck.cli("scale", "worker", "1")
     assert spread(deck, 1) and deck.json("services")[0]["controller"] == 3
+
+
+def test_an_action_by_name_reaches_the_service_as_it_is_after_shrinking(deck, roomy):
+    sleep = ["sleep", "1000"]
+    deck.submit(services=[{"name": "web", "command": sleep, "replicas": 3, "controller": {"command": sleep}}])
+    eventually(lambda: len(deck.jobs("state=running")) == 4)
+    deck.cli("scale", "web", "1")
+    assert deck.json("hold", "name=web")["targets"] == "1-2"
+    assert deck.json("release", "name=web")["changed"] == 2
+    deck.cli("scale", "web", "0")
+    deck.cli("kill", "2")
+    assert deck.job(1)["state"] == "running"
+    assert deck.json("kill", "name=web")["targets"] == "1"
+    assert deck.job(1)["state"] == "killed"

@@ -11,12 +11,21 @@ from jobdeck.console.cli.call import Call, Parser, checked
 from jobdeck.console.cli.submitting import hand_in, read_items, submission_options
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.schema import KeyPath, convert, expect_mapping
+from jobdeck.console.selectors import batch_name
 from jobdeck.console.yamlfile import Document, read_limited
 from jobdeck.drivers.agent.frames import Message
 
 _LOOKS_LIKE_WORKFLOW = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{.*?"(?:processes|tasks)"\s*:\s*\[', re.DOTALL)
 _MERGED_KEYS = ("env", "label", "require", "engine")
-_NOT_INHERITED_BY_SERVICES = ("retries", "retry_on", "queue_timeout", "timeout", "on_timeout", "after")
+_NOT_INHERITED_BY_SERVICES = (
+    "batch",
+    "retries",
+    "retry_on",
+    "queue_timeout",
+    "timeout",
+    "on_timeout",
+    "after",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,11 +74,12 @@ def submit(call: Call) -> int:
     document = Document(path, source)
     batch = document.convert(BatchFile)
     try:
+        jobs = [_complete(raw, batch.defaults, ("jobs", index)) for index, raw in enumerate(batch.jobs)]
         request = {
-            "batch": batch.name
-            or (None if call.args.file == "-" else path.stem.replace("@", "_").replace(",", "_")),
+            "batch": _take_name(jobs, batch.name)
+            or (None if call.args.file == "-" else batch_name(path.stem)),
             "max_failures": call.args.max_failures or batch.max_failures,
-            "jobs": [_complete(raw, batch.defaults, ("jobs", index)) for index, raw in enumerate(batch.jobs)],
+            "jobs": jobs,
             "services": [
                 _service(raw, batch.defaults, ("services", n)) for n, raw in enumerate(batch.services)
             ],
@@ -80,6 +90,21 @@ def submit(call: Call) -> int:
             raise
         located = document.locate(JobdeckError(str(error), path=_as_written(error.path, document.data)))
         raise JobdeckError(str(located), error.code) from None
+
+
+def _take_name(jobs: list[Message], name: str | None) -> str | None:
+    """A job may name the batch, as `run --batch` does."""
+    for index, job in enumerate(jobs):
+        path = ("jobs", index, "batch")
+        if (own := job.pop("batch", None)) is not None:
+            name = name or convert(own, str, path)
+            if own != name:
+                raise JobdeckError(f"one file is one batch, and this one is named {name}", path=path)
+        if "max_failures" in job:
+            raise JobdeckError(
+                "counts for the whole batch; put it at the top", path=(*path[:2], "max_failures")
+            )
+    return name
 
 
 def _complete(raw: object, defaults: Message, path: KeyPath) -> Message:

@@ -167,7 +167,7 @@ def _follow(call: Call, job_id: int) -> int:
         warn(f"job {job_id} {job['state']}: {job['reason']}")
     if job["signal"]:
         name, _, above = job["signal"].partition("+")
-        return 128 + int(signal.Signals[name]) + int(above or 0)
+        return 128 + int(signal.Signals.__members__.get(name) or name[3:]) + int(above or 0)
     if job["exit_code"] or job["state"] == "succeeded":
         return int(job["exit_code"])
     if job["cause"] == "launch" and "not found" in job["reason"].partition(":")[0]:

@@ -11,6 +11,7 @@ from jobdeck.console.cli.call import Call, warn
 from jobdeck.console.cli.submitting import hand_in
 from jobdeck.console.errors import JobdeckError
 from jobdeck.console.schema import KeyPath, describe_path
+from jobdeck.console.selectors import batch_name
 from jobdeck.console.yamlfile import Document
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.hyperflow.graph import Graph, is_workflow
@@ -39,7 +40,7 @@ def submit_workflow(call: Call, path: Path, source: bytes) -> int | None:
         raise _located(path, source, error.path, str(error)) from None
     stem = path.absolute().parent.name if path.stem == "workflow" else path.stem
     request: Message = {
-        "batch": (graph.name or stem or "workflow").replace("@", "_").replace(",", "_"),
+        "batch": batch_name(graph.name or stem or "workflow"),
         "max_failures": call.args.max_failures,
         "jobs": [{**job, "pool": call.args.pool} for job in jobs],
     }

@@ -136,7 +136,8 @@ async def _examine_pool(hub: Hub, pool: Pool) -> list[Message]:
 async def _examine(hub: Hub, pool: Pool, node: Node) -> list[Finding]:
     if node.connection != "up" or node.info is None:
         fix = f"mend that, then run `jobdeck node trust {node.name}` to try at once"
-        return [Finding("login", node.reason or "still connecting", fix)]
+        reason = node.reason or "still connecting"
+        return [Finding("login", reason, "do as it says" if "jobdeck node trust" in reason else fix)]
     try:
         findings = [Finding("login", "works"), *await pool.driver.check_node(node.name, node.info)]
     except DriverError as error:

@@ -11,6 +11,7 @@ from jobdeck.console.hub.node import Node
 from jobdeck.console.hub.planning import MAX_NAME, Entry
 from jobdeck.console.hub.pool import Pool
 from jobdeck.console.hub.store import storable
+from jobdeck.console.selectors import batch_name
 from jobdeck.drivers.model import Outsider
 
 
@@ -43,7 +44,7 @@ async def adopt(
             for key, each in new.items()
         ]
         if entries:
-            name = batch and storable(batch).replace("@", "_").replace(",", "_")[:MAX_NAME]
+            name = batch and batch_name(storable(batch))[:MAX_NAME]
             await store_entries(hub, entries, Provenance(f"pool {pool.name}", batch=name))
             store.execute_many(
                 "INSERT INTO outsiders VALUES (?, ?, ?)",

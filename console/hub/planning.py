@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import graphlib
 import math
 import os
@@ -28,6 +29,7 @@ from jobdeck.drivers.units import parse_count
 
 MAX_NAME = 200
 MAX_REPLICAS = 10_000
+MAX_LINKS = 10_000_000
 _NOT_FOR_SERVICES = (
     "array",
     "matrix",
@@ -187,11 +189,15 @@ def _check_fit(entry: Entry) -> None:
     ):
         return
     sizes = [node.whole for node in pool.nodes.values() if node.allows(need) and node.whole]
-    if not sizes:
-        key = "require" if need.require else "avoid"
+    if not sizes and need.require:
+        labels = " and ".join(f"{key}={value}" for key, value in need.require)
+        allowed = " that it may use" if need.node or need.avoid else ""
         raise entry.refuse(
-            key, f"no node of pool {pool.name} is left; `jobdeck nodes --json` has their labels"
+            "require",
+            f"no node of pool {pool.name}{allowed} has {labels}; `jobdeck nodes --json` lists labels",
         )
+    if not sizes:
+        raise entry.refuse("avoid", f"no node of pool {pool.name} is left")
     short = [
         key
         for key in need.size._fields
@@ -199,9 +205,8 @@ def _check_fit(entry: Entry) -> None:
     ]
     key = short[0] if short else "cpus"
     largest = max(sizes, key=lambda size: getattr(size, key))
-    raise entry.refuse(
-        key, f"no node of pool {pool.name} could ever fit this; the largest has {describe_size(largest)}"
-    )
+    lack = f"the largest has {describe_size(largest)}" if getattr(largest, key) else "none has a GPU"
+    raise entry.refuse(key, f"no node of pool {pool.name} could ever fit this; {lack}")
 
 
 async def plan_service(hub: Hub, raw: object, path: KeyPath, folder: str | None) -> tuple[Message, int]:
@@ -261,6 +266,14 @@ def link(caller: Caller, entries: list[Entry]) -> None:
     for entry in entries if len(entries) > 1 else ():
         if "name" in entry.options:
             by_name.setdefault(entry.options["name"], []).append(entry)
+    links = sum(len(by_name.get(word, ())) for entry in entries for word in entry.options.get("after", ()))
+    if links > MAX_LINKS:
+        raise JobdeckError(
+            f"`after` makes {links:,} links between jobs, over the limit of {MAX_LINKS:,}; "
+            "write jobs that share a name as one sweep",
+            path=("jobs",),
+        )
+    targets_of = functools.cache(lambda word: require_targets(caller, [word]))
     for entry in entries:
         for index, word in enumerate(entry.options.get("after", ())):
             path = (*entry.path, "after", index)
@@ -272,7 +285,7 @@ def link(caller: Caller, entries: list[Entry]) -> None:
                 )
             else:
                 try:
-                    entry.after_jobs += require_targets(caller, [word])
+                    entry.after_jobs += targets_of(word)
                 except JobdeckError as error:
                     raise JobdeckError(str(error), path=path) from None
     by_path = {entry.path: entry for entry in entries}

@@ -45,17 +45,6 @@ def in_ranges(ranges: Ranges) -> Condition:
     return Condition(sql, (to_json(ranges),))
 
 
-def _intersect(left: Ranges, right: Ranges) -> Ranges:
-    common = []
-    i = j = 0
-    while i < len(left) and j < len(right):
-        first, last = max(left[i][0], right[j][0]), min(left[i][1], right[j][1])
-        if first <= last:
-            common.append((first, last))
-        i, j = (i + 1, j) if left[i][1] < right[j][1] else (i, j + 1)
-    return common
-
-
 class Selection:
     """Ids, `last` and batches come down to `ranges`; the other terms make up `filter`."""
 
@@ -66,14 +55,16 @@ class Selection:
         selector = selectors.parse(words)
         self.ranges: Ranges = [(1, self._store.last_job)]
         if selector.ids:
-            self.ranges = _intersect(self.ranges, selector.ids)
+            self.ranges = selectors.intersect(self.ranges, selector.ids)
         if selector.last:
             query = "SELECT first_job, last_job FROM submits WHERE terminal = ? ORDER BY id DESC LIMIT 1"
-            self.ranges = _intersect(self.ranges, self._store.execute(query, (caller.terminal,)).fetchall())
+            self.ranges = selectors.intersect(
+                self.ranges, self._store.execute(query, (caller.terminal,)).fetchall()
+            )
         conditions = []
         for term in selector.terms:
             if term.key in ("batch", "submit") and not term.negated:
-                self.ranges = _intersect(self.ranges, self._submits(term))
+                self.ranges = selectors.intersect(self.ranges, self._submits(term))
             else:
                 condition = self._condition(term)
                 conditions.append(_within("({}) IS NOT 1", condition) if term.negated else condition)
@@ -181,6 +172,8 @@ def require_targets(caller: Caller, words: list[str], outsiders: bool = False) -
     targets = Selection(caller, words, outsiders).targets()
     if not targets:
         hint = "; nothing was submitted from this terminal" if words == ["last"] else ""
+        if not outsiders and Selection(caller, words).targets():
+            hint = " but some from outside; add external=true for those"
         raise JobdeckError(f"no job matches {' '.join(words)[:200]}{hint}")
     return targets
 

@@ -5,6 +5,8 @@ A service is its unfinished jobs: a replica is a job that restarts whenever it e
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from jobdeck.console import selectors
 from jobdeck.console.hub import lifecycle
 from jobdeck.console.hub.fleet import Fleet
@@ -13,6 +15,11 @@ from jobdeck.console.hub.ledger import Ledger
 from jobdeck.console.states import ENDED, UNFINISHED
 
 _UNFINISHED = ", ".join(f"'{state}'" for state in UNFINISHED)
+_IS_MEMBER = f"+state IN ({_UNFINISHED}) AND pending IS NOT 'kill'"
+
+
+def _covers(targets: selectors.Ranges, jobs: list[Job]) -> bool:
+    return all(selectors.contains(targets, job.id) for job in jobs)
 
 
 class Services:
@@ -28,28 +35,35 @@ class Services:
     def names(self) -> list[str]:
         return [name for (name,) in self._store.execute("SELECT name FROM services")]
 
-    def members(self, name: str) -> tuple[list[Job], Job | None]:
-        """Its replicas and its controller, leaving out those that are being killed."""
+    def _jobs(self, name: str, where: str) -> Iterator[Job]:
         self._ledger.write()
         ids = (
             "SELECT j.id FROM specs s CROSS JOIN jobs j ON j.id BETWEEN s.id AND s.last_job WHERE service = ?"
         )
-        jobs = list(
-            self._store.jobs(
-                f"id IN ({ids}) AND +state IN ({_UNFINISHED}) AND pending IS NOT 'kill'", (name,)
-            )
-        )
-        controllers = [job for job in jobs if "controller" in self._store.spec(job.spec).options]
-        return [job for job in jobs if job not in controllers], next(iter(controllers), None)
+        return self._store.jobs(f"id IN ({ids}) AND {where}", (name,))
 
-    def with_controllers(self, targets: selectors.Ranges) -> selectors.Ranges:
-        """An action on all replicas of a service is one on the whole service."""
-        added = []
+    def _is_controller(self, job: Job) -> bool:
+        return "controller" in self._store.spec(job.spec).options
+
+    def members(self, name: str) -> tuple[list[Job], Job | None]:
+        """Its replicas and its controller, leaving out those that are being killed."""
+        jobs = list(self._jobs(name, _IS_MEMBER))
+        replicas = [job for job in jobs if not self._is_controller(job)]
+        return replicas, next(filter(self._is_controller, jobs), None)
+
+    def as_wholes(self, targets: selectors.Ranges) -> selectors.Ranges:
+        """An action on all replicas of a service is one on its controller too, and not on those that left."""
+        added, gone = [], []
         for name in self.names():
             replicas, controller = self.members(name)
-            if controller and replicas and all(selectors.contains(targets, job.id) for job in replicas):
-                added.append((controller.id, controller.id))
-        return selectors.merge(targets + added) if added else targets
+            if not (replicas or controller) or not _covers(targets, replicas):
+                continue
+            former = list(self._jobs(name, f"+state NOT IN ({_UNFINISHED})"))
+            named_by = replicas or [job for job in former if not self._is_controller(job)]
+            if named_by and _covers(targets, named_by):
+                added += [(controller.id, controller.id)] if controller else []
+                gone += [(job.id, job.id) for job in former]
+        return selectors.without(selectors.merge(targets + added), selectors.merge(gone))
 
     def _observe(self, old: Job, new: Job, spec: Spec) -> None:
         if "controller" in spec.options:
