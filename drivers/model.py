@@ -6,6 +6,7 @@ import math
 import os
 import re
 from dataclasses import dataclass, field, fields
+from operator import attrgetter
 from typing import Annotated, Literal, NamedTuple
 
 from jobdeck.drivers.agent.frames import Message
@@ -88,7 +89,7 @@ def _parse_parameter(text: str) -> str:
     return text
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(kw_only=True, slots=True)  # frozen, it would take three times as long to make
 class JobSpec:
     """One job, or all jobs of a sweep. The names are those of `jobdeck run`'s options."""
 
@@ -156,8 +157,8 @@ class JobSpec:
 
     def to_message(self) -> Message:
         """Only what differs from the defaults, to keep rows and frames small."""
-        values = ((name, getattr(self, name), default) for name, default in _DEFAULTS.items())
-        message = {name: value for name, value, default in values if value != default}
+        values = zip(_DEFAULTS.items(), _VALUES_OF(self), strict=True)
+        message = {name: value for (name, default), value in values if value != default}
         if self.cores:
             message["cpus"] = len(self.cores)
         if self.stream_to and not self.stderr:
@@ -168,6 +169,7 @@ class JobSpec:
 _DEFAULTS = {each.name: getattr(JobSpec(command="-"), each.name) for each in fields(JobSpec)} | {
     "command": None
 }
+_VALUES_OF = attrgetter(*_DEFAULTS)
 
 
 class Launch(NamedTuple):

@@ -75,7 +75,7 @@ async def failures(caller: Caller, selector: list[str], words: list[str] | None 
                 shape = "" if by_itself else shape_of(line)
             kind = Kind(cause, exit_code, signal, shape) if by_itself else Kind(cause, None, None, shape)
             node = store.site(site).node if site else None
-            memory = memory or store.spec(spec).memory
+            memory = memory or store.spec(spec).size.memory
             kinds.setdefault(kind, []).append(Failure(job, memory, name, node, ended_at or 0.0, line))
         await hub.pause()
     groups = [(kind, *part) for kind, members in kinds.items() for part in _split_by_node(members)]

@@ -34,7 +34,7 @@ class Rows:
             "submit": spec.submit,
             "service": spec.options.get("service"),
             "tries_left": max(0, spec.options.get("retries", 0) - job.retries_used),
-            "cpus": spec.cpus,
+            "cpus": spec.size.cpus,
             "memory": live.memory if live else None,
             "cpu_history": [round(percent) for percent in live.cpu_history] if live else [],
         }
@@ -63,7 +63,7 @@ class Rows:
             "counts": counts,
             "submitted_at": submit.at,
             "seconds_left": None if service else self._seconds_left(submit, counts),
-            "cpus": spec.cpus * len(live),
+            "cpus": spec.size.cpus * len(live),
             "memory": sum(each.memory for each in live) if live else None,
             "cpu_history": [round(sum(percents)) for percents in newest_first][::-1],
         }

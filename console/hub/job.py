@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
+from jobdeck.console.hub.needs import Size
 from jobdeck.drivers.agent.frames import Message
 
 
@@ -65,18 +66,7 @@ class Spec(NamedTuple):
     pool: str
     lane: int
     options: Message  # a JobSpec, without its defaults
-
-    @property
-    def cpus(self) -> int:
-        return int(self.options.get("cpus", 1))
-
-    @property
-    def gpus(self) -> int:
-        return int(self.options.get("gpus", 0))
-
-    @property
-    def memory(self) -> int:
-        return int(self.options.get("memory", 0))
+    size: Size
 
 
 class Submit(NamedTuple):

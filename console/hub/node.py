@@ -80,11 +80,11 @@ class Node:
 
     def count(self, job: Job, spec: Spec, sign: int) -> None:
         """Add a placed job to the node's load, or with -1 take it off."""
-        self.taken = self.taken.plus(Size(spec.cpus, spec.memory, spec.gpus), sign)
+        self.taken = self.taken.plus(spec.size, sign)
         self.controllers += sign * ("controller" in spec.options)
         (self.jobs.add if sign > 0 else self.jobs.remove)(job.id)
         if job.leased:
-            self.cpus_leased += sign * spec.cpus
+            self.cpus_leased += sign * spec.size.cpus
             (self.leases.add if sign > 0 else self.leases.remove)(job.id)
 
     def room(self, now: float, may_lease: bool) -> Room | None:

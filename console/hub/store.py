@@ -184,12 +184,13 @@ class Store:
     def _spec(self, spec: int) -> Spec:
         query = "SELECT submit, last_job, pool, lane, options FROM specs WHERE id = ?"
         submit, last_job, pool, lane, options = self.execute(query, (spec,)).fetchone()
-        return Spec(spec, submit, spec, last_job, pool, lane, json.loads(options))
+        return Spec(spec, submit, spec, last_job, pool, lane, json.loads(options), self.lane(lane)[1].size)
 
     def _overridden(self, spec_id: int, override: str) -> Spec:
         spec = self.spec(spec_id)
         options = {**spec.options, **json.loads(override)}
-        return spec._replace(options=options, lane=self.lane_for(spec.pool, Need.of(options)))
+        need = Need.of(options)
+        return spec._replace(options=options, lane=self.lane_for(spec.pool, need), size=need.size)
 
     def _lane_for(self, pool: str, need: Need) -> int:
         key = (pool, to_json(need))

@@ -210,7 +210,7 @@ def public_options(options: Message, for_watcher: bool = False) -> Message:
 
 
 def _visible_spec(caller: Caller, spec: Spec) -> Message:
-    visible = {"pool": spec.pool, "cpus": spec.cpus, **public_options(spec.options, caller.watcher)}
+    visible = {"pool": spec.pool, "cpus": spec.size.cpus, **public_options(spec.options, caller.watcher)}
     if not caller.sees_arguments:
         return {key: value if key in _PUBLIC else None for key, value in visible.items()}
     return visible

@@ -18,6 +18,7 @@ READ_SIZE = 64 * 1024
 _HEADER = struct.Struct(">II")
 # ASCII escapes carry the lone surrogates that stand for bytes which are not UTF-8.
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_from_json = json.JSONDecoder().raw_decode
 
 
 class FrameError(ValueError):
@@ -52,10 +53,10 @@ class FrameReader:
             if len(buffer) < text_end + blob_size:
                 break
             try:
-                message = json.loads(buffer[_HEADER.size : text_end].decode())
+                message, end = _from_json(text := buffer[_HEADER.size : text_end].decode())
             except (ValueError, RecursionError) as error:
                 raise FrameError(f"a frame does not hold JSON: {error}") from None
-            if not isinstance(message, dict):
+            if not isinstance(message, dict) or end < len(text):
                 raise FrameError("a frame does not hold a JSON object")
             if blob_size:
                 message["blob"] = bytes(memoryview(buffer)[text_end : text_end + blob_size])

@@ -32,8 +32,8 @@ KINDS = (  # with how often
     ({"cpus": 6, "memory": 8 * GIB, "retries": 2, "on_node_loss": "retry"}, 6),
     ({"cpus": 2, "gpus": 1}, 3),
 )
-SPECS = [Spec(index, 0, 0, 0, "pool", index, options) for index, (options, _) in enumerate(KINDS)]
-NEEDS = [Need.of(spec.options) for spec in SPECS]
+NEEDS = [Need.of(options) for options, _ in KINDS]
+SPECS = [Spec(n, 0, 0, 0, "pool", n, options, NEEDS[n].size) for n, (options, _) in enumerate(KINDS)]
 MEAN_SECONDS = 60.0
 FAILURE_RATE = 0.05
 JOBS_PER_NODE_LOSS = 1000
