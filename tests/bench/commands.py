@@ -2,13 +2,18 @@
 
 import contextlib
 import time
+from functools import partial
+from pathlib import Path
 
 from jobdeck.console.client import Client
+from tests.bench.floors import durable_starter
 from tests.bench.hyperqueue import hyperqueue
 from tests.bench.measuring import VENV, fresh_deck, in_pairs, process_seconds, say
 
 COMMANDS = (("ls", "--limit", "50"), ("show", "1"), ("run", "--hold", "--", "true"))
 PAIRS = 41
+PROBE = ("/bin/date", "+%s.%N")
+QUIET_SECONDS = 0.1  # so that whichever goes second finds the cores no warmer
 
 
 def timer(deck, words):
@@ -27,25 +32,42 @@ def main():
                 ratio,
                 "at most 4x",
             )
-        stamp = deck.work / "stamp"
-        command = ["sh", "-c", 'exec date +%s.%N > "$0"', str(stamp)]
-        with contextlib.closing(Client.join(deck.endpoint())) as client, hyperqueue(2) as peer:
+        start_delays(deck)
 
-            def jobdeck_delay():
-                began = time.time()
-                job = client.call("submit", jobs=[{"command": command}], context=context)["first"]
-                client.call("wait", selector=[str(job)])
-                return float(stamp.read_text()) - began
 
-            def peer_delay():
-                peer(1, *command)
-                return float(stamp.read_text()) - peer.submitted_at
+def start_delays(deck):
+    stamp = str(deck.work / "stamp")
 
-            context = client.endpoint.submit_context()
-            ours, theirs, ratio = in_pairs(jobdeck_delay, peer_delay, 11)
-        say(
-            "submit until the job reads the clock",
-            f"{ours * 1e3:.1f} ms; HyperQueue {theirs * 1e3:.1f} ms",
-            ratio,
-            "at most 0.5x",
-        )
+    def delay(start):
+        time.sleep(QUIET_SECONDS)
+        began = start()
+        return float(Path(stamp).read_text()) - began
+
+    with (
+        durable_starter(PROBE, stamp) as bare_start,
+        contextlib.closing(Client.join(deck.endpoint())) as client,
+        hyperqueue(2) as peer,
+    ):
+        context = client.endpoint.submit_context()
+
+        def ours():
+            began = time.time()
+            job = client.call("submit", jobs=[{"command": PROBE, "stdout": stamp}], context=context)["first"]
+            client.call("wait", selector=[str(job)])
+            return began
+
+        def theirs():
+            peer(1, *PROBE, stdout=stamp)
+            return peer.submitted_at
+
+        def floor():
+            began = time.time()
+            bare_start()
+            return began
+
+        for work, start, target in (
+            ("submit until the job reads the clock", ours, "at most 0.5x"),
+            ("its floor: one process that syncs a page and spawns", floor, ""),
+        ):
+            mine, others, ratio = in_pairs(partial(delay, start), partial(delay, theirs), 21)
+            say(work, f"{mine * 1e3:.1f} ms; HyperQueue {others * 1e3:.1f} ms", ratio, target)

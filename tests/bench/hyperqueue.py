@@ -22,8 +22,8 @@ def hyperqueue(slots):
         subprocess.Popen(argv, cwd=folder, text=True, **pipes) as server,
     ):
 
-        def run(count, *command):
-            print(json.dumps([count, command]), file=server.stdin, flush=True)
+        def run(count, *command, **streams):
+            print(json.dumps([count, command, streams]), file=server.stdin, flush=True)
             run.submitted_at, took = json.loads(next(line for line in server.stdout if line[0] == "["))
             return took
 
@@ -37,10 +37,10 @@ def serve(slots):
     with LocalCluster(worker_config=WorkerConfig(cores=slots)) as cluster:
         client = cluster.client()
         for line in sys.stdin:
-            count, command = json.loads(line)
+            count, command, streams = json.loads(line)
             job = Job()
             for _ in range(count):
-                job.program(command)
+                job.program(command, **streams)
             began = time.time()
             client.wait_for_jobs([client.submit(job)])
             print(json.dumps([began, time.time() - began]), flush=True)

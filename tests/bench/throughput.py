@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 
+from tests.bench.floors import spawning_seconds
 from tests.bench.hyperqueue import hyperqueue
 from tests.bench.measuring import fresh_deck, in_pairs, say, seconds
 from tests.rigs import LINKS, make_rig
@@ -10,6 +11,7 @@ from tests.servers.proxy import Proxy
 
 JOBS = 5000
 SLOTS = 8
+COMMAND = ("/bin/true", "1")
 ROUND_TRIP = 0.02
 
 
@@ -32,12 +34,16 @@ def rate_through(link, delay=0.0):
                 pool["url"] = f"redis://127.0.0.1:{port}"
         deck.configure(pools={"main": pool})
         deck.cli("run", "--wait", "true")
-        yield lambda: JOBS / seconds(deck.cli, "run", "--wait", "--array", f"1-{JOBS}", "/bin/true", "1")
+        yield lambda: JOBS / seconds(deck.cli, "run", "--wait", "--array", f"1-{JOBS}", *COMMAND)
 
 
-def compare(work, ours, theirs, peer, target):
+def floor():
+    return JOBS / spawning_seconds(COMMAND, JOBS, SLOTS)
+
+
+def compare(work, ours, theirs, peer, target=None):
     mine, others, ratio = in_pairs(ours, theirs)
-    say(work, f"{mine:,.0f}/s; {peer} {others:,.0f}/s", ratio, f"at least {target}x")
+    say(work, f"{mine:,.0f}/s; {peer} {others:,.0f}/s", ratio, f"at least {target}x" if target else "")
 
 
 def main():
@@ -58,4 +64,9 @@ def main():
                         target,
                     )
         with hyperqueue(SLOTS) as peer:
-            compare("the same, local", local, lambda: JOBS / peer(JOBS, "/bin/true", "1"), "HyperQueue", 4)
+
+            def theirs():
+                return JOBS / peer(JOBS, *COMMAND)
+
+            compare("the same, local", local, theirs, "HyperQueue", 4)
+            compare("its floor: a loop that only spawns, with two logs", floor, theirs, "HyperQueue")

@@ -1,0 +1,65 @@
+"""The least that any Python runner must do, to tell what is in reach on this machine."""
+
+import contextlib
+import multiprocessing
+import os
+import tempfile
+import time
+
+_WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+_ENVIRONMENT = dict(os.environb)
+_fork = multiprocessing.get_context("fork")
+
+
+def _run_to_end(argv, outputs):
+    files = [os.open(path, _WRITE) for path in outputs]
+    actions = [(os.POSIX_SPAWN_DUP2, file, number) for number, file in enumerate(files, 1)]
+    os.waitpid(os.posix_spawn(argv[0], argv, _ENVIRONMENT, file_actions=actions, setsid=True), 0)
+    for file in files:
+        os.close(file)
+
+
+def spawning_seconds(argv, jobs, slots):
+    """Each job gets a session and two logs, which are removed. Nothing is queued or recorded."""
+
+    def work(stem):
+        for job in range(jobs // slots):
+            logs = (f"{stem}.{job}.out", f"{stem}.{job}.err")
+            _run_to_end(argv, logs)
+            for log in logs:
+                os.unlink(log)
+
+    with tempfile.TemporaryDirectory() as folder:
+        workers = [_fork.Process(target=work, args=(f"{folder}/{slot}",)) for slot in range(slots)]
+        began = time.perf_counter()
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.join()
+        return time.perf_counter() - began
+
+
+@contextlib.contextmanager
+def durable_starter(argv, stdout):
+    """Gives a function that has one other process sync one page and run `argv`. No agent, no keeper."""
+    ours, theirs = _fork.Pipe()
+
+    def serve():
+        with tempfile.TemporaryFile() as journal:
+            while theirs.recv_bytes():
+                os.pwrite(journal.fileno(), bytes(4096), 0)
+                os.fdatasync(journal.fileno())
+                _run_to_end(argv, [stdout])
+                theirs.send_bytes(b"done")
+
+    def start():
+        ours.send_bytes(b"go")
+        ours.recv_bytes()
+
+    server = _fork.Process(target=serve)
+    server.start()
+    try:
+        yield start
+    finally:
+        ours.send_bytes(b"")
+        server.join()
