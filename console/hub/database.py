@@ -9,7 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jobdeck.console.errors import UNREACHABLE, JobdeckError
-from jobdeck.console.hub.indexes import SCREEN_INDEXES
 
 FORMAT_VERSION = 1
 _STORAGE_ERRORS = (
@@ -146,7 +145,7 @@ def _create(path: Path) -> None:
     draft = path.with_suffix(".new")
     draft.unlink(missing_ok=True)
     connection = _connect(draft)
-    connection.executescript(f"BEGIN; {_SCHEMA} {SCREEN_INDEXES} PRAGMA user_version = {FORMAT_VERSION};")
+    connection.executescript(f"BEGIN; {_SCHEMA} PRAGMA user_version = {FORMAT_VERSION};")
     connection.executemany("INSERT INTO meta VALUES (?, ?)", [("hub_id", new_hub_id()), ("last_job", 0)])
     connection.commit()
     connection.close()

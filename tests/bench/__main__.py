@@ -9,7 +9,7 @@ from jobdeck.drivers.agent.host import facts
 
 NAMES = (
     *("throughput", "commands", "control", "watching", "growth", "million"),
-    *("screens", "fleet", "simulation", "hyperflow", "engines"),
+    *("features", "screens", "fleet", "simulation", "hyperflow", "engines"),
 )
 
 

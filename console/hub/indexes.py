@@ -1,3 +1,0 @@
-"""Indexes that serve the screens alone. Each one costs every job a write."""
-
-SCREEN_INDEXES = ""
