@@ -148,6 +148,13 @@ def test_nothing_leaks_from_whoever_started_the_hub(deck):
     assert deck.output(deck.finish(3)["id"]) == "unset\n"
 
 
+@pytest.mark.parametrize("locale", [{}, {"LC_CTYPE": "C"}, {"LC_CTYPE": "C.UTF-8"}])
+def test_a_job_has_the_submitters_locale_and_not_pythons(deck, locale):
+    deck.environment = {name: deck.environment[name] for name in ("PATH", "JOBDECK_HOME")}
+    seen = deck.cli("run", "--follow", "--shell", "echo ${LC_CTYPE-unset}", env=locale).stdout
+    assert seen.strip() == locale.get("LC_CTYPE", "unset")
+
+
 def test_programs_are_found_on_the_jobs_own_path(deck):
     (deck.work / "bin").mkdir()
     for name, text in {"plain": "echo no first line", "broken": "#!/no/such/shell"}.items():

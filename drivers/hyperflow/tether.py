@@ -17,6 +17,7 @@ from jobdeck.drivers.agent.frames import Message, pack
 from jobdeck.drivers.agent.keeper import Keeper
 from jobdeck.drivers.agent.peer import Peer
 from jobdeck.drivers.agent.survivors import Survivors
+from jobdeck.drivers.agent.variables import own_environment
 
 
 class _TiedKeeper(Keeper):
@@ -45,7 +46,7 @@ class Tether:
     def start(self, token: str, spec: Message, folder: str) -> None:
         """The job inherits our environment and umask, and adds to the output files that `spec` names."""
         os.umask(umask := os.umask(0o077))
-        context = {"folder": folder, "umask": umask, "environment": dict(os.environ)}
+        context = {"folder": folder, "umask": umask, "environment": own_environment()}
         recipe = {
             "site": {"root": folder, "home": folder},
             "spec": {**spec, "append": True},

@@ -15,6 +15,7 @@ from jobdeck.drivers.agent import folders
 from jobdeck.drivers.agent.attach import attach, current_umask
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.agent.spool import Spool, boot_id, machine_name
+from jobdeck.drivers.agent.variables import own_environment
 from jobdeck.drivers.nodes.link import Channel, StreamChannel
 from jobdeck.drivers.nodes.options import NodeOptions
 from jobdeck.drivers.redis.address import Address, SetupError
@@ -189,7 +190,9 @@ class Relay(Dialer):
 
     async def _attach(self, offer: Message) -> socket.socket:
         spool = Spool.of(folders.state_folder(), offer["hub_id"], offer["pool"], self._name)
-        return await asyncio.to_thread(attach, spool, dict(os.environ), self._umask, self._cpus, self._labels)
+        return await asyncio.to_thread(
+            attach, spool, own_environment(), self._umask, self._cpus, self._labels
+        )
 
 
 def _take_lock(secret: Secret, name: str) -> str:

@@ -28,12 +28,6 @@ def _say(**message: object) -> None:
     print(MARKER + json.dumps(message), flush=True)
 
 
-def _login_environment() -> dict[str, str]:
-    """As the process got it, before Python added a locale of its own."""
-    entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
-    return dict(entry.split("=", 1) for entry in entries if "=" in entry)
-
-
 def _is_whole(folder: Path, checksums: dict[str, int]) -> bool:
     """Checking each time costs less than one fsync, and also finds what a cleaner has removed."""
     try:
@@ -84,7 +78,7 @@ def _finds_psutil() -> bool:
 def _attach() -> int:
     """Returns the descriptor of a connection to the agent."""
     request = json.loads(sys.stdin.buffer.readline())
-    environment, umask = _login_environment(), os.umask(0o077)
+    umask = os.umask(0o077)
     # The module that knows where the cache is cannot come from the cache.
     folders = type(sys)("folders")
     exec(request["folders"], vars(folders))
@@ -92,6 +86,7 @@ def _attach() -> int:
     agent, psutil = (_fetch(Path(state, "code"), *request[bundle]) for bundle in ("agent", "psutil"))
     sys.path[:0] = [psutil, agent]
     spool = importlib.import_module(f"{AGENT_PACKAGE}.spool").Spool.of(state, *request["spool"])
+    environment = importlib.import_module(f"{AGENT_PACKAGE}.variables").own_environment()
     attach = importlib.import_module(f"{AGENT_PACKAGE}.attach").attach
     try:
         return int(attach(spool, environment, umask, as_fork=True).detach())

@@ -23,6 +23,7 @@ from jobdeck.console.tui.screens.pager import PAGER_HINTS, Pager
 from jobdeck.console.tui.widgets.lines import Line, Span, plain
 from jobdeck.console.tui.widgets.log_text import decode_all
 from jobdeck.drivers.agent.frames import READ_SIZE, Message
+from jobdeck.drivers.agent.variables import own_environment
 
 if TYPE_CHECKING:
     from jobdeck.console.tui.app import ConsoleApp
@@ -116,7 +117,7 @@ class OutputPage(Pager):
         try:
             try:
                 self._process = await asyncio.create_subprocess_exec(
-                    *self._argv(), stdin=theirs, stdout=theirs, stderr=theirs
+                    *self._argv(), stdin=theirs, stdout=theirs, stderr=theirs, env=own_environment()
                 )
             finally:
                 os.close(theirs)

@@ -1,0 +1,13 @@
+"""The environment that a process may hand on to a job."""
+
+from __future__ import annotations
+
+import os
+
+
+def own_environment() -> dict[str, str]:
+    """Where no locale is set, as under cron, Python sets LC_CTYPE. That is not the job's to inherit."""
+    with open("/proc/self/environ", "rb") as file:
+        given = [os.fsdecode(entry) for entry in file.read().split(b"\0") if entry.startswith(b"LC_CTYPE=")]
+    environment = {name: value for name, value in os.environ.items() if name != "LC_CTYPE"}
+    return {**environment, **dict(entry.split("=", 1) for entry in given)}
