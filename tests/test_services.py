@@ -96,7 +96,7 @@ def test_an_action_by_name_reaches_the_service_as_it_is_after_shrinking(deck, ro
     assert deck.json("hold", "name=web")["targets"] == "1-2"
     assert deck.json("release", "name=web")["changed"] == 2
     deck.cli("scale", "web", "0")
-    deck.cli("kill", "2")
+    deck.cli("kill", "2-4")
     assert deck.job(1)["state"] == "running"
     assert deck.json("kill", "name=web")["targets"] == "1"
     assert deck.job(1)["state"] == "killed"

@@ -77,7 +77,7 @@ async def act(
     }
     if action not in events:
         raise JobdeckError(f"there is no action {action!r}")
-    targets = hub.services.as_wholes(require_targets(caller, selector))
+    targets = hub.services.as_wholes(require_targets(caller, selector), selector)
     if not dry_run:
         hub.ledger.log("evict" if evict else action, selectors.format_ranges(targets), caller.actor)
     receipt = Receipt()

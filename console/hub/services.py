@@ -18,10 +18,6 @@ _UNFINISHED = ", ".join(f"'{state}'" for state in UNFINISHED)
 _IS_MEMBER = f"+state IN ({_UNFINISHED}) AND pending IS NOT 'kill'"
 
 
-def _covers(targets: selectors.Ranges, jobs: list[Job]) -> bool:
-    return all(selectors.contains(targets, job.id) for job in jobs)
-
-
 class Services:
     def __init__(self, ledger: Ledger, fleet: Fleet) -> None:
         self._ledger = ledger
@@ -51,18 +47,15 @@ class Services:
         replicas = [job for job in jobs if not self._is_controller(job)]
         return replicas, next(filter(self._is_controller, jobs), None)
 
-    def as_wholes(self, targets: selectors.Ranges) -> selectors.Ranges:
+    def as_wholes(self, targets: selectors.Ranges, words: list[str]) -> selectors.Ranges:
         """An action on all replicas of a service is one on its controller too, and not on those that left."""
         added, gone = [], []
         for name in self.names():
             replicas, controller = self.members(name)
-            if not (replicas or controller) or not _covers(targets, replicas):
-                continue
-            former = list(self._jobs(name, f"+state NOT IN ({_UNFINISHED})"))
-            named_by = replicas or [job for job in former if not self._is_controller(job)]
-            if named_by and _covers(targets, named_by):
+            covered = replicas and all(selectors.contains(targets, job.id) for job in replicas)
+            if covered or (controller and words == [f"name={name}"]):  # at 0, only its name can mean it
                 added += [(controller.id, controller.id)] if controller else []
-                gone += [(job.id, job.id) for job in former]
+                gone += [(job.id, job.id) for job in self._jobs(name, f"+state NOT IN ({_UNFINISHED})")]
         return selectors.without(selectors.merge(targets + added), selectors.merge(gone))
 
     def _observe(self, old: Job, new: Job, spec: Spec) -> None:
