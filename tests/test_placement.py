@@ -128,6 +128,13 @@ def test_a_kept_node_that_is_lost_is_replaced(stuck):
     assert stuck.run(rooms=[room("new", 1)]) == []
 
 
+def test_small_jobs_that_come_and_go_leave_the_kept_nodes_alone(stuck):
+    looked_at = []
+    assert stuck.run(rooms=[room("new", 2)]) == [(10, "new", False)]
+    stuck.placer.place([], lambda need: looked_at.append(need) or stuck.waiting(need))
+    assert looked_at == []
+
+
 def test_a_job_that_was_withheld_gets_its_turn_before_those_behind_it():
     rounds = Rounds()
     rounds.withheld.add(ONE)

@@ -7,7 +7,7 @@ import pytest
 from jobdeck.console.hub import lifecycle
 from jobdeck.console.hub.needs import Size
 from jobdeck.console.hub.placement import MOST_KEPT
-from tests.bench.simulation import LOADS, SPECS, Simulation, calls_for_each_event
+from tests.bench.simulation import LOADS, SPECS, Simulation, count_calls
 
 
 class Checked(Simulation):
@@ -57,4 +57,9 @@ def test_the_seed_decides_everything():
 
 @pytest.mark.parametrize("load", LOADS)
 def test_an_event_is_no_more_work_in_a_fleet_ten_times_as_large(load):
-    assert calls_for_each_event(500, load, seed=1) < 1.15 * calls_for_each_event(50, load, seed=1)
+    fleets = [Simulation(nodes, 10**9, round(nodes * LOADS[load]), seed=1) for nodes in (50, 500)]
+    for fleet in fleets:
+        for _ in range(2 * len(fleet.jobs) + 1000):
+            fleet.advance()
+    small, large = (count_calls(fleet, 5000) for fleet in fleets)
+    assert large < 1.15 * small

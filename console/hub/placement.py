@@ -41,7 +41,10 @@ class Placer:
         self._rooms = Rooms(look)
         self._kept: dict[Need, list[Room]] = {}  # the one with most free first
         self._kept_for: dict[str, Need] = {}
-        self._may_be_overtaken = False  # by a job that has not been offered the kept nodes
+        self._last_to_keep: Rank | None = None  # no job behind this one keeps a node
+        self._overtakers: set[Need] = (
+            set()
+        )  # lanes that may have a claim to kept nodes, and have not seen them
 
     def lanes_changed(self, heads: Mapping[Need, Rank | None]) -> None:
         # All old ranks go first: a job may have moved from one of these lanes to another.
@@ -49,8 +52,10 @@ class Placer:
             self._let_go(need)
             if old := self._ranks.pop(need, None):
                 del self.heads[bisect.bisect_left(self.heads, old, key=itemgetter(0))]
-            if head and (old is None or head < old):
-                self._may_be_overtaken = True
+            if head is None:
+                self._overtakers.discard(need)
+            elif self._last_to_keep and head < min(old or self._last_to_keep, self._last_to_keep):
+                self._overtakers.add(need)
         for need, head in heads.items():
             if head:
                 self._ranks[need] = head
@@ -61,9 +66,11 @@ class Placer:
 
         `waiting` gives a lane's jobs in order, as far as they may start now.
         """
-        for need in list(self._kept) if self._may_be_overtaken else ():
-            self._let_go(need)
-        self._may_be_overtaken = False
+        if self._overtakers:
+            self._overtakers.clear()
+            self._last_to_keep = None
+            for need in list(self._kept):
+                self._let_go(need)
         for node in changed:
             if node in self._kept_for:
                 self._let_go(self._kept_for[node])
@@ -89,18 +96,18 @@ class Placer:
                 if fits or (room.leases > 0 and not need.replica):
                     placements.append(Placement(job, room.node, not fits))
                     self._rooms.update(room.node, room.after(need, ahead=not fits))
-                elif self._keep(room, need) == MOST_KEPT:
+                elif self._keep(room, need, job) == MOST_KEPT:
                     continue
             if job := next(lanes[need], None):
                 heapq.heappush(turns, (rank(job), need, job))
-            else:  # perhaps only for now
-                self._may_be_overtaken = True
+            elif need not in self._kept:  # it may have more jobs, which cannot start for now
+                self._overtakers.add(need)
         return placements
 
     def _room_for(self, need: Need) -> tuple[Room | None, bool]:
         if need.replica is None:
             return self._rooms.best(need)
-        self._may_be_overtaken = True  # it needs two rooms at once, so it must always see them all
+        self._overtakers.add(need)  # it needs two rooms at once, so it must always see them all
         return _controller_room(need, need.replica, self._rooms.everything())
 
     def _keeps_the_best(self, need: Need) -> bool:
@@ -110,7 +117,8 @@ class Placer:
         room, fits = self._rooms.best(need)
         return room is None or not (fits or room.leases > 0 or room.free > kept[-1].free)
 
-    def _keep(self, room: Room, need: Need) -> int:
+    def _keep(self, room: Room, need: Need, job: Job) -> int:
+        self._last_to_keep = max(rank(job), self._last_to_keep or rank(job))
         self._rooms.update(room.node, None)
         self._kept_for[room.node] = need
         self._kept.setdefault(need, []).append(room)

@@ -39,7 +39,9 @@ FAILURE_RATE = 0.05
 JOBS_PER_NODE_LOSS = 1000
 LEASE_SECONDS = 0.75
 NODE_TIMEOUT = 30.0
-COUNTED_EVENTS = 5000
+FLEETS = (50, 500, 5000)
+TIMED_EVENTS = (2000, 2000, 20_000)  # in one turn of each fleet
+COUNTED_EVENTS = 200
 
 
 class Simulation:
@@ -191,33 +193,30 @@ class Simulation:
 LOADS = {"full queue": 20, "mostly idle": 0.5}  # unfinished jobs for each node
 
 
-def calls_for_each_event(nodes, load, seed):
-    """Once the fleet has settled. Unlike time, this does not depend on what fits in the CPU's caches."""
-    simulation = Simulation(nodes, 10**9, round(nodes * LOADS[load]), seed)
-    for _ in range(2 * len(simulation.jobs) + 1000):
-        simulation.advance()
+def count_calls(simulation, events):
+    """Unlike time, this does not depend on what fits in the CPU's caches."""
     with cProfile.Profile() as profile:
-        for _ in range(COUNTED_EVENTS):
+        for _ in range(events):
             simulation.advance()
-    return sum(entry.callcount for entry in profile.getstats()) / COUNTED_EVENTS
+    return sum(entry.callcount for entry in profile.getstats())
 
 
-def measure(nodes, jobs, load, seed):
-    """Returns microseconds of CPU for each event, and the same for 50 nodes, which run in between."""
-    large = Simulation(nodes, jobs, round(nodes * LOADS[load]), seed)
-    small = Simulation(50, 10**9, round(50 * LOADS[load]), seed)
+def measure(jobs, load, seed):
+    """Calls and microseconds for each event, by fleet. They take turns until the largest has run all jobs."""
+    fleets = [Simulation(n, jobs if n == FLEETS[-1] else 10**9, round(n * LOADS[load]), seed) for n in FLEETS]
     gc.collect()
     gc.freeze()  # the hub keeps waiting jobs in its database, out of the collector's sight
-    seconds, events = Counter(), Counter()
-    while large.jobs:
-        for simulation, stretch in ((large, 20_000), (small, 2_000)):
+    calls, seconds, turns = Counter(), Counter(), 0
+    while fleets[-1].jobs:
+        turns += 1
+        for fleet, events in zip(fleets, TIMED_EVENTS, strict=True):
             began = time.process_time()
-            count = sum(simulation.advance() for _ in range(stretch))
-            seconds[simulation] += time.process_time() - began
-            events[simulation] += count
+            count = sum(fleet.advance() for _ in range(events))
             assert count, "jobs wait, and nothing is left to happen"
-    assert large.tally["succeeded"] + large.tally["failed"] == jobs
-    return [1e6 * seconds[each] / events[each] for each in (large, small)]
+            seconds[fleet] += (time.process_time() - began) / count
+            calls[fleet] += count_calls(fleet, COUNTED_EVENTS) / COUNTED_EVENTS
+    assert fleets[-1].tally["succeeded"] + fleets[-1].tally["failed"] == jobs
+    return [calls[each] / turns for each in fleets], [1e6 * seconds[each] / turns for each in fleets]
 
 
 def main(arguments=()):
@@ -226,12 +225,9 @@ def main(arguments=()):
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args(arguments)
     for load in LOADS:
-        calls = [calls_for_each_event(nodes, load, args.seed) for nodes in (50, 500, 5000)]
-        figures = ", ".join(f"{each:.0f}" for each in calls)
-        say(f"{load}: calls an event on 50, 500, 5,000 nodes", figures, calls[-1] / calls[0], "flat")
-        large, small = measure(5000, args.jobs, load, args.seed)
-        figures = f"{large:.0f} µs an event; 50 nodes {small:.0f} µs"
-        say(f"{load}: {args.jobs:,} jobs on 5,000 nodes", figures, large / small, "flat")
+        for unit, costs in zip(("calls", "µs"), measure(args.jobs, load, args.seed), strict=True):
+            figures = ", ".join(f"{each:.0f}" for each in costs)
+            say(f"{load}: {unit} an event on 50, 500, 5,000 nodes", figures, costs[-1] / costs[0], "flat")
 
 
 if __name__ == "__main__":
