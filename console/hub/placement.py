@@ -42,9 +42,7 @@ class Placer:
         self._kept: dict[Need, list[Room]] = {}  # the one with most free first
         self._kept_for: dict[str, Need] = {}
         self._last_to_keep: Rank | None = None  # no job behind this one keeps a node
-        self._overtakers: set[Need] = (
-            set()
-        )  # lanes that may have a claim to kept nodes, and have not seen them
+        self._overtakers: set[Need] = set()  # lanes that may have a claim to kept nodes
 
     def lanes_changed(self, heads: Mapping[Need, Rank | None]) -> None:
         # All old ranks go first: a job may have moved from one of these lanes to another.
