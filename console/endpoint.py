@@ -10,7 +10,7 @@ from jobdeck.console.errors import UNREACHABLE, JobdeckError
 from jobdeck.drivers.agent import folders
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.agent.sockets import at_path
-from jobdeck.drivers.agent.variables import own_environment
+from jobdeck.drivers.agent.variables import current_umask, own_environment
 
 CONNECT_MARKER = b"\0jobdeck hub\0"
 # Any login shell can run this. pip and pipx install where a login without a terminal does not look.
@@ -151,8 +151,6 @@ class Endpoint:
         """What jobs inherit on pools that share this machine's files."""
         if self.remote:
             return None
-        umask = os.umask(0o077)
-        os.umask(umask)
         try:
             folder = os.getcwd()
         except FileNotFoundError:
@@ -161,7 +159,7 @@ class Endpoint:
         named = os.environ.get("PWD", "")
         if named.startswith("/") and os.path.realpath(named) == folder:
             folder = named
-        return {"folder": folder, "umask": umask, "environment": own_environment()}
+        return {"folder": folder, "umask": current_umask(), "environment": own_environment()}
 
     def no_hub(self) -> JobdeckError:
         where = f"at {self.remote}" if self.remote else f"for {self.folder}"

@@ -56,12 +56,6 @@ def attach(
     return connection
 
 
-def current_umask() -> int:
-    umask = os.umask(0o077)
-    os.umask(umask)
-    return umask
-
-
 def _end_other_version(spool: Spool, version: str) -> None:
     """Its keepers run on, and the next agent takes them over."""
     with suppress(FileNotFoundError, ValueError, ProcessLookupError):

@@ -7,13 +7,14 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from .frames import FrameReader, Message, pack
 
 PIECE = 512 * 1024
+Part = tuple[Message, bytes]  # the entry of a file, folder or link, or else some of the last file's bytes
 
 
 class TransferError(OSError):
@@ -24,12 +25,19 @@ def explain(error: OSError) -> str:
     return f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
 
 
+def as_frames(parts: Iterable[Part]) -> Iterator[bytes]:
+    digest = hashlib.sha256()
+    for entry, data in parts:
+        digest.update(data or os.fsencode(entry["name"]))
+        yield pack(entry, data)
+    yield pack({"sha256": digest.hexdigest()})
+
+
 class Source:
     """`entries` pairs each path with its name in the stream. Links within folders travel as links."""
 
     def __init__(self, entries: list[tuple[str, str]]) -> None:
-        self._digest = hashlib.sha256()
-        self._frames = self._all_frames(entries)
+        self._frames = as_frames(self._parts(entries))
 
     def read(self) -> bytes:
         """Empty at the end."""
@@ -41,15 +49,15 @@ class Source:
                 break
         return b"".join(frames)
 
-    def _all_frames(self, entries: list[tuple[str, str]]) -> Iterator[bytes]:
+    def _parts(self, entries: list[tuple[str, str]]) -> Iterator[Part]:
         pending = [(path, name, os.stat(path)) for path, name in reversed(entries)]
         while pending:
             path, name, status = pending.pop()
             entry: Message = {"name": name, "mode": status.st_mode & 0o777, "modified": status.st_mtime_ns}
             if stat.S_ISLNK(status.st_mode):
-                yield self._frame({**entry, "link": os.readlink(path)})
+                yield {**entry, "link": os.readlink(path)}, b""
             elif stat.S_ISDIR(status.st_mode):
-                yield self._frame({**entry, "folder": True})
+                yield {**entry, "folder": True}, b""
                 with os.scandir(path) as inside:
                     pending += (
                         (each.path, f"{name}/{each.name}", each.stat(follow_symlinks=False))
@@ -59,21 +67,16 @@ class Source:
                 yield from self._file(path, entry)
             else:
                 raise TransferError(f"{path}: is neither a file nor a folder")
-        yield pack({"sha256": self._digest.hexdigest()})
 
-    def _file(self, path: str, entry: Message) -> Iterator[bytes]:
+    def _file(self, path: str, entry: Message) -> Iterator[Part]:
         with open(path, "rb", buffering=0) as file:
             before = os.fstat(file.fileno())
-            yield self._frame(entry)
+            yield entry, b""
             while data := file.read(PIECE):
-                yield self._frame({}, data)
+                yield {}, data
             after = os.fstat(file.fileno())
         if (before.st_size, before.st_mtime_ns) != (after.st_size, after.st_mtime_ns):
             raise TransferError(f"{path}: changed while it was being read")
-
-    def _frame(self, entry: Message, data: bytes = b"") -> bytes:
-        self._digest.update(data or os.fsencode(entry["name"]))
-        return pack(entry, data)
 
 
 class Sink:

@@ -1,4 +1,4 @@
-"""The environment that a process may hand on to a job."""
+"""The environment and umask that a process may hand on to a job."""
 
 from __future__ import annotations
 
@@ -14,3 +14,9 @@ def own_environment() -> dict[str, str]:
         return dict(os.environ)
     environment = {name: value for name, value in os.environ.items() if name != "LC_CTYPE"}
     return {**environment, **dict(entry.split("=", 1) for entry in given)}
+
+
+def current_umask() -> int:
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return umask

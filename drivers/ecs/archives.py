@@ -8,8 +8,8 @@ import tarfile
 from collections.abc import Iterator
 from typing import IO
 
-from jobdeck.drivers.agent.transfer import PIECE, TransferError
-from jobdeck.drivers.engines.archives import Part, parts_of
+from jobdeck.drivers.agent.transfer import PIECE, Part, TransferError
+from jobdeck.drivers.engines.archives import parts_of
 
 
 def pack_sources(sources: list[tuple[str, str]], archive: IO[bytes]) -> None:

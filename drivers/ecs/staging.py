@@ -15,11 +15,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jobdeck.drivers.agent.transfer import PIECE, Sink, explain
+from jobdeck.drivers.agent.transfer import PIECE, Sink, as_frames, explain
 from jobdeck.drivers.ecs.archives import pack_sources, read_outputs
 from jobdeck.drivers.ecs.aws import Aws, Refusal
 from jobdeck.drivers.ecs.wrapper import INPUTS, RECORD, archive_of
-from jobdeck.drivers.engines.archives import as_frames
 from jobdeck.drivers.protocol import DriverError, Workplace
 
 _TRANSFERS_AT_ONCE = 4

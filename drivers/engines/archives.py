@@ -1,17 +1,12 @@
-"""Reads a tar archive as the stream that a `Sink` takes, which then guards the hub's machine against it."""
+"""Reads a tar archive as the parts of a transfer, whose `Sink` then guards the hub's machine against it."""
 
 from __future__ import annotations
 
-import hashlib
-import os
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from jobdeck.drivers.agent.frames import Message, pack
-from jobdeck.drivers.agent.transfer import PIECE, TransferError
-
-Part = tuple[Message, bytes]  # the entry of a file, folder or link, or else some of the last file's bytes
+from jobdeck.drivers.agent.transfer import PIECE, Part, TransferError
 
 
 def parts_of(tar: tarfile.TarFile) -> Iterator[Part]:
@@ -28,11 +23,3 @@ def parts_of(tar: tarfile.TarFile) -> Iterator[Part]:
                 yield {}, data
         else:
             raise TransferError(f"{name}: is neither a file nor a folder")
-
-
-def as_frames(parts: Iterable[Part]) -> Iterator[bytes]:
-    digest = hashlib.sha256()
-    for entry, data in parts:
-        digest.update(data or os.fsencode(entry["name"]))
-        yield pack(entry, data)
-    yield pack({"sha256": digest.hexdigest()})

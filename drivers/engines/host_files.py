@@ -13,8 +13,8 @@ from typing import IO
 
 from jobdeck.drivers.agent.frames import Message
 from jobdeck.drivers.agent.questions import MAX_READ
-from jobdeck.drivers.agent.transfer import Sink, explain
-from jobdeck.drivers.engines.archives import as_frames, parts_of
+from jobdeck.drivers.agent.transfer import Sink, as_frames, explain
+from jobdeck.drivers.engines.archives import parts_of
 from jobdeck.drivers.engines.batching import commands
 from jobdeck.drivers.engines.host import SubmitHost
 from jobdeck.drivers.engines.shell import Outcome

@@ -6,18 +6,17 @@ import gc
 import os
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
 
 from jobdeck.drivers.agent import tree
+from jobdeck.drivers.agent.forking import fork
 from jobdeck.drivers.agent.frames import Message, pack
 from jobdeck.drivers.agent.keeper import Keeper
 from jobdeck.drivers.agent.peer import Peer
 from jobdeck.drivers.agent.survivors import Survivors
-from jobdeck.drivers.agent.variables import own_environment
+from jobdeck.drivers.agent.variables import current_umask, own_environment
 
 
 class _TiedKeeper(Keeper):
@@ -38,15 +37,12 @@ class Tether:
         """The keeper calls `orphaned` if the executor has died, once nothing is left of the job."""
         ours, theirs = socket.socketpair()
         with theirs:
-            self.pid = os.fork()
-            if self.pid == 0:
-                _serve(theirs, orphaned)
+            self.pid = fork(lambda: _serve(theirs, orphaned), [theirs.fileno()])
         self.peer = Peer(ours)
 
     def start(self, token: str, spec: Message, folder: str) -> None:
         """The job inherits our environment and umask, and adds to the output files that `spec` names."""
-        os.umask(umask := os.umask(0o077))
-        context = {"folder": folder, "umask": umask, "environment": own_environment()}
+        context = {"folder": folder, "umask": current_umask(), "environment": own_environment()}
         recipe = {
             "site": {"root": folder, "home": folder},
             "spec": {**spec, "append": True},
@@ -75,20 +71,13 @@ class Tether:
             time.sleep(0.02)
 
 
-def _serve(connection: socket.socket, orphaned: Callable[[], object]) -> NoReturn:
-    try:
-        gc.freeze()  # the executor's objects must not close descriptors whose numbers are reused here
-        signal.set_wakeup_fd(-1)
-        os.closerange(3, connection.fileno())
-        os.closerange(connection.fileno() + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-        null = os.open(os.devnull, os.O_RDWR)
-        os.dup2(null, 0)
-        os.dup2(null, 1)
-        # No other agent ever takes this keeper over, so nobody calls at its door and it needs no journal.
-        door, _caller = socket.socketpair()
-        _TiedKeeper(door, connection, null).serve()
-        orphaned()
-    except BaseException:
-        sys.excepthook(*sys.exc_info())
-    finally:
-        os._exit(0)
+def _serve(connection: socket.socket, orphaned: Callable[[], object]) -> None:
+    gc.freeze()  # the executor's objects must not close descriptors whose numbers are reused here
+    signal.set_wakeup_fd(-1)
+    null = os.open(os.devnull, os.O_RDWR)
+    os.dup2(null, 0)
+    os.dup2(null, 1)
+    # No other agent ever takes this keeper over, so nobody calls at its door and it needs no journal.
+    door, _caller = socket.socketpair()
+    _TiedKeeper(door, connection, null).serve()
+    orphaned()
